@@ -1,0 +1,1 @@
+"""Puts large language models into service on bare-metal GPU machines."""

@@ -1,0 +1,168 @@
+"""SGLang."""
+
+from __future__ import annotations
+
+from types import MappingProxyType
+
+from preheat.engines.fp4 import missing_fp4
+from preheat.engines.protocol import (
+    BOOT_SECONDS,
+    COMPILER_CACHES,
+    STEP_SECONDS,
+    Abilities,
+    Engine,
+    Launch,
+    Locate,
+    PrivateFile,
+    Seat,
+    Shape,
+    Task,
+    authority,
+    size,
+    token_count,
+)
+from preheat.spec.flags import Flag, Flags
+from preheat.spec.hardware import Hardware
+
+_ATTENTION_DP_PORTS = (1, 2, 3, 4, 5, 6, 13)
+_KEY_FILE = "api-key.yaml"
+
+
+class _Sglang(Engine):
+    name = "sglang"
+    command = ("sglang", "serve")
+    port = 30000
+    rendezvous_port = 20000
+    one_gpu_a_node = False
+    disaggregates = True
+    key_env = None
+    env = MappingProxyType({"SGLANG_WARMUP_TIMEOUT": BOOT_SECONDS})
+    caches = MappingProxyType(
+        {
+            "SGLANG_CACHE_DIR": "sglang",
+            "SGLANG_JIT_CACHE_DIR": "sglang-jit",
+            "SGLANG_DG_CACHE_DIR": "deep-gemm",
+            **COMPILER_CACHES,
+        }
+    )
+    phases = (
+        (r"Init (parallel|torch distributed) begin", "joining the other ranks"),
+        (r"Load weight begin", "loading weights"),
+        (r"Load weight end", "weights loaded"),
+        (r"Entering DeepGEMM JIT Pre-Compile", "compiling"),
+        (r"Capturing batches", "capturing CUDA graphs"),
+        (r"The server is fired up and ready to roll", "ready"),
+    )
+    busy_metrics = ("sglang:num_running_reqs", "sglang:num_queue_reqs")
+    ignore_eos = True
+    token_prompts = True
+    flush_path = "/flush_cache"
+
+    def gpus(self, tensor: int, pipeline: int, flags: Flags) -> tuple[int, int]:
+        return tensor * pipeline * _replicas(flags), tensor * pipeline
+
+    def check(self, shape: Shape, hardware: Hardware) -> tuple[str, ...]:
+        _check_sizes(shape)
+        _check_speculation(shape)
+        if missing := missing_fp4(shape, hardware):
+            raise ValueError(missing)
+        names = shape.flags.named("served-model-name")
+        if names and (len(names[-1].values) != 1 or ":" in names[-1].values[0]):
+            raise ValueError("args: SGLang's --served-model-name takes one name, with no colon in it")
+        return ()
+
+    def with_drafts(self, flags: Flags, locate: Locate) -> Flags:
+        draft = flags.value("speculative-draft-model-path")
+        path = draft and locate(draft, flags.value("speculative-draft-model-revision"))
+        if not path:
+            return flags
+        flags = flags.without("speculative-draft-model-revision")
+        return flags.overridden([Flag("--speculative-draft-model-path", (path,))])
+
+    def launch(self, seat: Seat) -> Launch:
+        shape, ports = seat.shape, [seat.port]
+        words = ["--model-path", seat.model_path, "--tp-size", str(shape.tensor)]
+        if shape.pipeline > 1:
+            words += ["--pp-size", str(shape.pipeline)]
+        flags = seat.flags.with_default("--served-model-name", shape.model)
+        flags = flags.with_default("--enable-metrics").with_default("--watchdog-timeout", STEP_SECONDS)
+        if shape.nodes > 1:
+            words += ["--nnodes", str(shape.nodes), "--node-rank", str(seat.rank)]
+            words += ["--dist-init-addr", authority(seat.addresses[0], seat.rendezvous_port)]
+            flags = flags.with_default("--dist-timeout", "3600")
+        if shape.nodes > 1 and seat.rank == 0:
+            offsets = (0, *(_ATTENTION_DP_PORTS if _attention_dp(flags) > 1 else ()))
+            ports += [seat.rendezvous_port + offset for offset in offsets]
+        words += ["--host", seat.host, "--port", str(seat.port)]
+        files: tuple[PrivateFile, ...] = ()
+        if seat.key_secret:
+            if flags.has("config"):
+                raise ValueError(
+                    "args: SGLang takes one --config, and the API key needs it; use flags instead"
+                )
+            files = (PrivateFile(_KEY_FILE, "api-key: {secret}\n", seat.key_secret),)
+            words += ["--config", f"{seat.private_dir}/{_KEY_FILE}"]
+        return Launch(
+            (*words, *flags.words), tuple(ports), {"SGLANG_HOST_IP": seat.addresses[seat.rank]}, files
+        )
+
+    def abilities(self, shape: Shape) -> Abilities:
+        flags = shape.flags
+        pooling: Task = "rerank" if "rerank" in shape.model.lower() else "embed"
+        return Abilities(
+            model=flags.value("served-model-name") or shape.model,
+            task=pooling if flags.has("is-embedding") else "generate",
+            tools=flags.has("tool-call-parser"),
+            images=flags.has("enable-multimodal"),
+            max_model_len=token_count(flags.value("context-length")),
+        )
+
+
+def _attention_dp(flags: Flags) -> int:
+    older = size(flags, "data-parallel-size") if flags.has("enable-dp-attention") else 1
+    return size(flags, "attn-dp-size", older)
+
+
+def _replicas(flags: Flags) -> int:
+    return 1 if flags.has("enable-dp-attention") else size(flags, "data-parallel-size")
+
+
+def _check_sizes(shape: Shape) -> None:
+    flags = shape.flags
+    inside = {
+        "attention data parallel size (--dp-size or --attn-dp-size)": _attention_dp(flags),
+        "expert parallel size (--ep-size)": size(flags, "expert-parallel-size"),
+        "--moe-dp-size": size(flags, "moe-dp-size"),
+        "--attn-cp-size": size(flags, "attn-cp-size"),
+    }
+    for what, count in inside.items():
+        if shape.tensor % count:
+            raise ValueError(
+                f"args: the {what}, {count}, does not divide tensor_parallel_size {shape.tensor}"
+            )
+    if shape.nodes > 1 and _replicas(flags) > 1:
+        raise ValueError(
+            "args: SGLang cannot spread --dp-size replicas over nodes; "
+            "add --enable-dp-attention, or deploy one service on each node"
+        )
+    if shape.nodes % shape.pipeline and shape.pipeline % shape.nodes:
+        raise ValueError(
+            f"pipeline_parallel_size: {shape.pipeline} stages cannot be laid evenly over {shape.nodes} nodes"
+        )
+
+
+def _check_speculation(shape: Shape) -> None:
+    algorithm = (shape.flags.value("speculative-algorithm") or "").upper()
+    if shape.pipeline == 1 or algorithm in ("", "NONE"):
+        return
+    eagle = algorithm in ("EAGLE", "NEXTN")
+    on_prefill = shape.role == "prefill" and (eagle or algorithm == "DSPARK")
+    opted_in = shape.role == "serve" and eagle and shape.env.get("SGLANG_ENABLE_PP_SPEC") in ("1", "true")
+    if not (on_prefill or opted_in):
+        raise ValueError(
+            f"args: SGLang cannot combine speculative decoding ({algorithm}) with pipeline parallelism "
+            f"(size {shape.pipeline}); remove the --speculative flags, or use tensor parallelism alone"
+        )
+
+
+ENGINE = _Sglang()

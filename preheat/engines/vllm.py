@@ -1,0 +1,160 @@
+"""vLLM."""
+
+from __future__ import annotations
+
+import json
+import re
+from types import MappingProxyType
+from typing import Any
+
+from preheat.engines.fp4 import missing_fp4
+from preheat.engines.protocol import (
+    BOOT_SECONDS,
+    COMPILER_CACHES,
+    STEP_SECONDS,
+    Abilities,
+    Engine,
+    Launch,
+    Locate,
+    Seat,
+    Shape,
+    Task,
+    size,
+    token_count,
+)
+from preheat.spec.flags import Flag, Flags
+from preheat.spec.hardware import Hardware
+
+_DATA_PARALLEL_PORT = 29550
+
+
+class _Vllm(Engine):
+    name = "vllm"
+    command = ("vllm", "serve")
+    port = 8000
+    rendezvous_port = 29501
+    one_gpu_a_node = False
+    disaggregates = False
+    key_env = "VLLM_API_KEY"
+    env = MappingProxyType(
+        {
+            "VLLM_ENGINE_READY_TIMEOUT_S": BOOT_SECONDS,
+            "VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS": STEP_SECONDS,
+            "VLLM_NO_USAGE_STATS": "1",
+        }
+    )
+    caches = MappingProxyType({"VLLM_CACHE_ROOT": "vllm", **COMPILER_CACHES})
+    phases = (
+        (r"Starting to load model|Loading \w+ checkpoint shards", "loading weights"),
+        (r"Loading weights took", "weights loaded"),
+        (r"Dynamo bytecode transform time", "compiling"),
+        (r"torch\.compile took", "compiled"),
+        (r"Capturing CUDA graphs", "capturing CUDA graphs"),
+        (r"Starting vLLM (API )?server", "starting the server"),
+    )
+    busy_metrics = ("vllm:num_requests_running", "vllm:num_requests_waiting")
+    ignore_eos = True
+    token_prompts = True
+    # /reset_prefix_cache exists only in development mode.
+    flush_path = None
+
+    def gpus(self, tensor: int, pipeline: int, flags: Flags) -> tuple[int, int]:
+        copy = tensor * pipeline * size(flags, "prefill-context-parallel-size")
+        total = copy * size(flags, "data-parallel-size")
+        return total, total if flags.has("enable-expert-parallel") else copy
+
+    def check(self, shape: Shape, hardware: Hardware) -> tuple[str, ...]:
+        if shape.backend not in (None, "mp") and shape.nodes > 1:
+            raise ValueError(f"args: the {shape.backend} executor cannot span nodes; use mp")
+        context = size(shape.flags, "decode-context-parallel-size")
+        if shape.tensor % context:
+            raise ValueError(
+                f"args: decode context parallel size {context} does not divide the tensor size {shape.tensor}"
+            )
+        missing = missing_fp4(shape, hardware)
+        return (f"{missing}. vLLM may emulate it, more slowly, or fail.",) if missing else ()
+
+    def with_drafts(self, flags: Flags, locate: Locate) -> Flags:
+        revision = flags.value("speculative-config.revision")
+        return Flags(tuple(_with_draft(flag, revision, locate) for flag in flags))
+
+    def launch(self, seat: Seat) -> Launch:
+        shape = seat.shape
+        # The module behind older images has no positional model.
+        by_flag = any(word.endswith("api_server") for word in seat.entrypoint)
+        words = [*(["--model"] if by_flag else []), seat.model_path]
+        words += [
+            "--tensor-parallel-size",
+            str(shape.tensor),
+            "--pipeline-parallel-size",
+            str(shape.pipeline),
+        ]
+        if shape.backend or shape.nodes > 1:
+            words += ["--distributed-executor-backend", shape.backend or "mp"]
+        if shape.nodes > 1:
+            words += ["--nnodes", str(shape.nodes), "--node-rank", str(seat.rank)]
+            words += ["--master-addr", seat.addresses[0], "--master-port", str(seat.rendezvous_port)]
+        words += ["--headless"] if seat.rank else ["--host", seat.host, "--port", str(seat.port)]
+        flags = seat.flags.with_default("--served-model-name", shape.model)
+        if seat.rank:
+            # A headless rank refuses it.
+            flags = flags.without("api-server-count")
+        return Launch((*words, *flags.words), _ports(seat), {"VLLM_HOST_IP": seat.addresses[seat.rank]})
+
+    def abilities(self, shape: Shape) -> Abilities:
+        flags = shape.flags
+        limit = _json(flags.value("limit-mm-per-prompt")).get(
+            "image", flags.value("limit-mm-per-prompt.image")
+        )
+        count = limit.get("count", 1) if isinstance(limit, dict) else limit
+        return Abilities(
+            model=flags.value("served-model-name") or shape.model,
+            task=_task(shape),
+            tools=flags.has("enable-auto-tool-choice"),
+            images=count not in (None, 0, "0") and not flags.has("language-model-only"),
+            max_model_len=token_count(flags.value("max-model-len")),
+        )
+
+
+def _ports(seat: Seat) -> tuple[int, ...]:
+    if seat.rank:
+        return ()
+    if seat.shape.nodes == 1:
+        return (seat.port,)
+    if size(seat.flags, "data-parallel-size") == 1:
+        return (seat.port, seat.rendezvous_port)
+    return (seat.port, seat.rendezvous_port, size(seat.flags, "data-parallel-rpc-port", _DATA_PARALLEL_PORT))
+
+
+def _json(text: str | None) -> dict[str, Any]:
+    try:
+        value = json.loads(text or "")
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _with_draft(flag: Flag, revision: str | None, locate: Locate) -> Flag:
+    if len(flag.values) != 1:
+        return flag
+    if flag.name in ("speculative-config.model", "spec-model"):
+        return Flag(flag.spelling, (locate(flag.values[0], revision) or flag.values[0],), flag.joined)
+    config = _json(flag.values[0]) if flag.name == "speculative-config" else {}
+    model, wanted = config.get("model"), config.get("revision") or revision
+    if isinstance(model, str) and (path := locate(model, wanted and str(wanted))):
+        return Flag(flag.spelling, (json.dumps(config | {"model": path}),), flag.joined)
+    return flag
+
+
+def _task(shape: Shape) -> Task:
+    """vLLM infers this from the model's files where the flags are silent; the name is all that a plan has."""
+    said = " ".join(flag.values[0] for flag in shape.flags.named("runner", "task", "convert") if flag.values)
+    if "generate" in said:
+        return "generate"
+    name = shape.model.rpartition("/")[2].lower()
+    if re.search("score|classify", said) or "rerank" in name:
+        return "rerank"
+    return "embed" if re.search("embed|pooling", said) or "embed" in name else "generate"
+
+
+ENGINE = _Vllm()

@@ -1,0 +1,54 @@
+"""What a plan warns about, and the deadlines that a recipe implies."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from preheat.planning.environment import other_repos
+from preheat.planning.plan import RankSpec
+from preheat.planning.topology import Team
+from preheat.spec.recipe import Recipe
+from preheat.spec.tuning import Boot
+
+
+def warnings_for(recipe: Recipe, teams: Sequence[Team], head: RankSpec, served: str) -> Iterator[str]:
+    if recipe.verified is False:
+        yield "the recipe's source has not verified it on this hardware"
+    for name, value in recipe.env.items():
+        if name in Recipe.model_fields and isinstance(value, str):
+            yield f"{name} is inside [env], so it is a variable; move it above the table to set the key"
+    for team in teams:
+        yield from team.warnings
+        for repo in other_repos(team.shape):
+            yield f"args name {repo}, which is not prefetched: each rank needs the Hub, or a copy, to start"
+        for word in team.shape.flags.words:
+            if re.match(r"--[\w-]+ ", word):
+                yield f"args: {word!r} is one word; a flag and its value are two items"
+    wrapper_name = head.env.get("SERVED_MODEL_NAME")
+    names = [name for flag in teams[0].shape.flags.named("served-model-name") for name in flag.values]
+    if wrapper_name and wrapper_name not in (served, *names):
+        yield (
+            f"SERVED_MODEL_NAME is {wrapper_name}, but --served-model-name is {served}: "
+            "an image that warms up under the first name will be refused by its own server"
+        )
+    wrapped = any(name.startswith("SPARKRING_") for name in head.env)
+    if wrapped and teams[0].shape.nodes > 1 and "SPARKRING_NODE_RANK" not in head.env:
+        yield (
+            "SPARKRING_NODE_RANK is not set, so each worker will wait for an API of its own and then stop: "
+            'add SPARKRING_NODE_RANK = { from = "node_rank" } to [env]'
+        )
+
+
+def boot_budget(boot: Boot, teams: Sequence[Team]) -> Boot:
+    """An image that allows its own warmup half an hour must not be given twenty minutes."""
+    declared = [
+        float(value) / (1000 if name.upper().endswith("_MS") else 1)
+        for team in teams
+        for name, value in team.env.items()
+        if re.search("WARM_?UP.*TIMEOUT", name.upper())
+        and isinstance(value, str)
+        and re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", value)
+    ]
+    deadlines = {name: max([getattr(boot, name), *declared]) for name in ("cold_timeout", "warm_timeout")}
+    return boot.model_copy(update=deadlines)

@@ -1,0 +1,53 @@
+"""The variables that put ranks on the right network."""
+
+from __future__ import annotations
+
+from preheat.planning.facts import NodeFacts
+from preheat.planning.plan import RankSpec
+from preheat.spec.cluster import LOCAL, Nccl, NodeSettings
+from preheat.spec.hardware import Hardware
+
+GID_INDEX = "NCCL_IB_GID_INDEX"
+_HCA = "NCCL_IB_HCA"
+
+
+def assumed_facts(node: NodeSettings, hardware: Hardware, spans_nodes: bool) -> NodeFacts:
+    """For a plan that may not ask the node."""
+    return NodeFacts(
+        home="~",
+        architecture=hardware.architecture or "amd64",
+        rdma=bool(node.nccl.ib_hca) or (spans_nodes and hardware.vendor is not None and not hardware.imex),
+    )
+
+
+def fabric_address(node: NodeSettings, facts: NodeFacts) -> str:
+    return node.fabric_ip or facts.fabric_ip or client_address(node)
+
+
+def client_address(node: NodeSettings) -> str:
+    return "127.0.0.1" if node.host == LOCAL else node.host
+
+
+def fabric_variables(hardware: Hardware) -> tuple[str, ...]:
+    return (*hardware.interface_env, *((_HCA, GID_INDEX) if hardware.vendor else ()))
+
+
+def fabric_env(source: Nccl | NodeFacts, variables: tuple[str, ...]) -> dict[str, str]:
+    """A variable whose value the source does not know is left out."""
+    gid = None if source.gid_index is None else str(source.gid_index)
+    # NCCL matches names by prefix unless told not to, so a detected mlx5_1 would bring in mlx5_10.
+    exact = (
+        "="
+        if isinstance(source, NodeFacts) and source.ib_hca and not source.ib_hca[0].startswith(("=", "^"))
+        else ""
+    )
+    known = {_HCA: exact + ",".join(source.ib_hca), GID_INDEX: gid}
+    return {name: value for name in variables if (value := known.get(name, source.socket_ifname))}
+
+
+def redetect(rank: RankSpec, facts: NodeFacts) -> RankSpec:
+    """A stored rank, with what its node says today: the GID index moves after a reboot."""
+    kept = {
+        name: value for name, value in rank.env.items() if name != GID_INDEX or name not in rank.detected_env
+    }
+    return rank.model_copy(update={"env": kept | fabric_env(facts, rank.detected_env)})

@@ -1,0 +1,150 @@
+"""A plan: all that is needed to launch a service, secrets aside. Releases store it as it is."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import Field
+
+from preheat.record import Record
+from preheat.spec.tuning import Benchmark, Boot, Cache, Warmup
+
+Role = Literal["serve", "prefill", "decode", "router"]
+
+
+class Mount(Record):
+    host: str
+    container: str
+    read_only: bool = False
+    kind: Literal["weights", "model", "jit", "mods", "files", "extra"] = "extra"
+
+
+class ContainerOptions(Record):
+    gpus: bool = False
+    """Ask the NVIDIA runtime for every GPU."""
+    privileged: bool = False
+    network: str = "host"
+    ipc: str | None = None
+    shm_size: str | None = None
+    user: str | None = None
+    devices: tuple[str, ...] = ()
+    group_add: tuple[str, ...] = ()
+    cap_add: tuple[str, ...] = ()
+    security_opt: tuple[str, ...] = ()
+    ulimits: dict[str, int] = Field(default_factory=dict)
+
+
+class RankFile(Record):
+    """A private file written on the node at launch."""
+
+    host: str
+    content: str
+    secret: str | None = None
+    """When set, `{secret}` in the content becomes this secret's value, as a JSON string."""
+
+
+class RankSpec(Record):
+    node: str
+    role: Role = "serve"
+    rank: int
+    group: str | None = None
+    """The prefill or decode group. Ranks count from 0 in each."""
+    image: str | None
+    entrypoint: tuple[str, ...] | None
+    """None keeps the image's own."""
+    args: tuple[str, ...]
+    env: dict[str, str]
+    secret_env: dict[str, str] = Field(default_factory=dict)
+    """Variable to the name of the secret that fills it at launch."""
+    detected_env: tuple[str, ...] = ()
+    """Variables whose values came from the node's facts. Each launch detects them again."""
+    mounts: tuple[Mount, ...] = ()
+    mods: tuple[str, ...] = ()
+    files: tuple[RankFile, ...] = ()
+    options: ContainerOptions = Field(default_factory=ContainerOptions)
+    url: str | None = None
+    """Where this rank serves HTTP, as its own node reaches it. None for a worker."""
+    health_path: str = "/health"
+    ports: tuple[int, ...] = ()
+    """Every fixed port that it listens on."""
+
+    @property
+    def label(self) -> str:
+        """Unique in a service: `0`, `prefill-1` or `router`."""
+        if self.role == "router":
+            return "router"
+        return f"{self.group}-{self.rank}" if self.group else str(self.rank)
+
+
+class Weights(Record):
+    repo: str
+    revision: str | None = None
+    """The pinned commit; before pinning, what the recipe asked for."""
+
+
+class NodeLayout(Record):
+    """Where a service's things lie on one node. Paths are absolute once the node's home is known."""
+
+    node: str
+    hf_home: str
+    jit_cache: str
+    fabric_ip: str | None = None
+    mods: str | None = None
+    """Named for its contents, so an older release keeps its own."""
+    model_files: str | None = None
+    """For `model_mount`: a folder under `hf_home` with the first model's snapshot as real files."""
+    model_path: str | None = None
+    """For a model given as a path on the nodes."""
+
+
+class Api(Record):
+    """How to talk to the service."""
+
+    node: str
+    url: str
+    """As that node reaches it, without /v1."""
+    endpoint: str
+    """As clients reach it, also without /v1."""
+    model: str
+    """The name to put in requests."""
+    key_secret: str | None = None
+    task: Literal["generate", "embed", "rerank"] = "generate"
+    tools: bool = False
+    images: bool = False
+    max_model_len: int | None = None
+
+
+class Plan(Record):
+    service: str
+    title: str
+    engine: str
+    hardware: str
+    runtime: Literal["docker", "process"]
+    image: str | None = None
+    """The recipe's `docker_image`. A pinned rank names the same bytes by their local tag."""
+    model: str
+    """The recipe's `model`, as written."""
+    weights: tuple[Weights, ...]
+    ranks: tuple[RankSpec, ...]
+    layouts: tuple[NodeLayout, ...]
+    api: Api
+    gpus: int
+    """How many GPUs share one copy of the weights."""
+    boot: Boot
+    warmup: Warmup
+    benchmark: Benchmark
+    cache: Cache
+    fingerprint: str
+    """Changes when, and only when, the ranks must be relaunched."""
+    warnings: tuple[str, ...] = ()
+    blockers: tuple[str, ...] = ()
+    """Reasons for a deploy to refuse. They are among the warnings too."""
+    assumed: tuple[str, ...] = ()
+    """What an offline plan took for granted."""
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return tuple(layout.node for layout in self.layouts)
+
+    def layout(self, node: str) -> NodeLayout:
+        return next(layout for layout in self.layouts if layout.node == node)

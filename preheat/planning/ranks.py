@@ -1,0 +1,167 @@
+"""One launch spec for each rank of a group."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from preheat.engines import Engine
+from preheat.engines.protocol import Launch, Seat, authority
+from preheat.planning.container import container_options, entrypoint
+from preheat.planning.environment import Environment, engine_defaults, mount_env, resolved
+from preheat.planning.fabric import fabric_env, fabric_variables
+from preheat.planning.models import draft_weights, main_weights, pinned, snapshot_path
+from preheat.planning.names import slug
+from preheat.planning.pins import Pins
+from preheat.planning.plan import Mount, RankFile, RankSpec
+from preheat.planning.seating import Seated, Site
+from preheat.planning.storage import PRIVATE, mod_on_host, on_host
+from preheat.spec.cluster import Cluster
+from preheat.spec.flags import Flags
+from preheat.spec.hardware import Hardware
+from preheat.spec.recipe import Recipe
+from preheat.spec.values import Env, Reference
+
+_ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What every rank of a service has in common."""
+
+    service: str
+    recipe: Recipe
+    cluster: Cluster
+    hardware: Hardware
+    engine: Engine
+    pins: Pins
+    host: str
+    key_secret: str | None
+
+    @property
+    def image(self) -> str | None:
+        if self.cluster.runtime == "process":
+            return None
+        return self.pins.image.local_tag if self.pins.image else self.recipe.docker_image
+
+
+def url_of(host: str, port: int, anywhere: str | None = None) -> str:
+    """`anywhere` is the address to use for a server that listens on all of them."""
+    return f"http://{authority((anywhere or _ANY_ADDRESS[host]) if host in _ANY_ADDRESS else host, port)}"
+
+
+def group_ranks(setting: Setting, group: Seated, flags: Flags) -> list[RankSpec]:
+    return [_rank(setting, group, flags, number) for number in range(len(group.sites))]
+
+
+def _rank(setting: Setting, group: Seated, flags: Flags, number: int) -> RankSpec:
+    recipe, site, image = setting.recipe, group.sites[number], setting.pins.image
+    command = entrypoint(recipe, setting.cluster, setting.engine, image)
+    seat = Seat(
+        shape=group.team.shape,
+        rank=number,
+        addresses=tuple(each.address for each in group.sites),
+        # Behind a router, only the router listens where clients can reach it.
+        host=site.address if group.team.name else setting.host,
+        port=group.ports[number],
+        rendezvous_port=group.rendezvous_port,
+        entrypoint=command or (image and image.entrypoint) or (),
+        model_path=site.storage.model,
+        flags=_with_drafts(setting, site, flags),
+        private_dir=PRIVATE,
+        key_secret=setting.key_secret,
+    )
+    launch = setting.engine.launch(seat)
+    env, detected = _environment(setting, site, seat, launch, group.team.env)
+    private = f"{site.storage.data_dir}/run/{slug(setting.service)}/{group.team.name or 'rank'}-{number}"
+    files = [Mount(host=private, container=PRIVATE, read_only=True, kind="files")] if launch.files else []
+    bootstrap = [group.bootstrap_port] if group.bootstrap_port and number == 0 else []
+    spec = RankSpec(
+        node=site.node.name,
+        role=seat.shape.role,
+        rank=number,
+        group=group.team.name,
+        image=setting.image,
+        entrypoint=command,
+        args=launch.args,
+        env=env.plain,
+        secret_env=env.secret,
+        detected_env=detected,
+        mounts=(*site.storage.mounts, *files),
+        mods=tuple(mod.command for mod in recipe.mods.commands),
+        files=tuple(
+            RankFile(host=f"{private}/{f.name}", content=f.content, secret=f.secret) for f in launch.files
+        ),
+        options=container_options(recipe, setting.cluster, setting.hardware, image, rdma=site.facts.rdma),
+        # A later rank serves nothing, or answers 200 whatever its state.
+        url=None if number else url_of(seat.host, seat.port),
+        ports=(*launch.ports, *bootstrap),
+    )
+    return for_runtime(spec, setting, site)
+
+
+def _with_drafts(setting: Setting, site: Site, flags: Flags) -> Flags:
+    def locate(name: str, revision: str | None) -> str | None:
+        draft = draft_weights(name, revision, main_weights(setting.recipe))
+        return snapshot_path(site.storage.hf_home, pinned(draft, setting.pins)) if draft else None
+
+    return setting.engine.with_drafts(flags, locate)
+
+
+def _environment(
+    setting: Setting, site: Site, seat: Seat, launch: Launch, own: Env
+) -> tuple[Environment, tuple[str, ...]]:
+    """With the names of the variables that are left to detection."""
+    recipe, engine, shape = setting.recipe, setting.engine, seat.shape
+    variables = fabric_variables(setting.hardware)
+    chosen: Env = {**fabric_env(site.node.nccl, variables), **setting.cluster.env, **mount_env(recipe), **own}
+    env: Env = {
+        **engine_defaults(engine, shape),
+        **setting.hardware.env,
+        **launch.env,
+        **fabric_env(site.facts, variables),
+        **chosen,
+        "HF_HOME": site.storage.hf_home,
+    }
+    if (
+        engine.key_env
+        and setting.key_secret
+        and isinstance(env.get(engine.key_env) or None, Reference | None)
+    ):
+        env[engine.key_env] = Reference(secret=setting.key_secret)
+    fields = fields_of(setting, site) | {
+        "required_nodes": shape.nodes,
+        "tensor_parallel_size": shape.tensor,
+        "pipeline_parallel_size": shape.pipeline,
+        "distributed_backend": shape.backend or "mp",
+        "host": seat.host,
+        "port": seat.port,
+        "node_rank": seat.rank,
+        "head_ip": seat.addresses[0],
+    }
+    return resolved(env, fields), tuple(name for name in variables if name not in chosen)
+
+
+def fields_of(setting: Setting, site: Site) -> dict[str, object]:
+    """What `{ from = … }` can name on any rank."""
+    recipe = setting.recipe
+    return dict(recipe) | {
+        "name": recipe.name or setting.service,
+        "hardware": setting.hardware.name,
+        "fabric_ip": site.address,
+    }
+
+
+def for_runtime(spec: RankSpec, setting: Setting, site: Site) -> RankSpec:
+    """A process sees the node's own paths."""
+    if setting.cluster.runtime == "docker":
+        return spec
+    mounts, mods = spec.mounts, site.storage.layout.mods
+    return spec.model_copy(
+        update={
+            "entrypoint": tuple(on_host(word, mounts) for word in spec.entrypoint or ()),
+            "args": tuple(on_host(word, mounts) for word in spec.args),
+            "env": {name: on_host(value, mounts) for name, value in spec.env.items()},
+            "mods": tuple(mod_on_host(mod, mods) if mods else mod for mod in spec.mods),
+            "mounts": tuple(mount.model_copy(update={"container": mount.host}) for mount in mounts),
+        }
+    )

@@ -1,0 +1,80 @@
+"""Groups of ranks on real nodes, with ports that do not collide."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from preheat.planning.facts import NodeFacts
+from preheat.planning.storage import Storage
+from preheat.planning.topology import Team
+from preheat.spec.cluster import Cluster, NodeSettings
+
+# SGLang takes up to 13 ports after its rendezvous port, and MLX one for each rank.
+_RENDEZVOUS_SPAN = 20
+
+
+@dataclass(frozen=True)
+class Site:
+    """One node, as this service uses it."""
+
+    node: NodeSettings
+    facts: NodeFacts
+    address: str
+    storage: Storage
+
+
+@dataclass(frozen=True)
+class Seated:
+    team: Team
+    sites: tuple[Site, ...]
+    ports: tuple[int, ...]
+    """The HTTP port of each rank."""
+    rendezvous_port: int
+    bootstrap_port: int | None
+
+
+class Ports:
+    """Several nodes may be one machine, and a router shares its node. The first to ask for a port gets it."""
+
+    def __init__(self) -> None:
+        self._taken: defaultdict[object, set[int]] = defaultdict(set)
+
+    def take(self, node: NodeSettings, port: int, span: int = 1) -> int:
+        taken = self._taken[_machine(node)]
+        while not taken.isdisjoint(range(port, port + span)):
+            port += 1
+        if port + span > 65536:
+            raise ValueError(f"port: {node.name} needs ports above 65535; choose a lower one")
+        taken.update(range(port, port + span))
+        return port
+
+
+def _machine(node: NodeSettings) -> object:
+    return node.host, node.ssh.port
+
+
+def seat(
+    teams: Sequence[Team], sites: Sequence[Site], cluster: Cluster, ports: Ports, bootstrap_port: int
+) -> list[Seated]:
+    seated, free = [], list(sites)
+    for team in teams:
+        own, free = tuple(free[: team.shape.nodes]), free[team.shape.nodes :]
+        head = own[0].node
+        if team.head and team.shape.nodes > 1 and team.head != own[0].address:
+            raise ValueError(
+                f"args: the rendezvous address (--master-addr or --dist-init-addr) says {team.head}, "
+                f"but the first node, {head.name}, is {own[0].address}; remove it"
+            )
+        http = tuple(ports.take(site.node, team.port) for site in own)
+        wanted = team.rendezvous_port + (0 if team.rendezvous_given else _neighbours_offset(head, cluster))
+        bootstrap = ports.take(head, bootstrap_port) if team.shape.role == "prefill" else None
+        seated.append(Seated(team, own, http, ports.take(head, wanted, _RENDEZVOUS_SPAN), bootstrap))
+    return seated
+
+
+def _neighbours_offset(node: NodeSettings, cluster: Cluster) -> int:
+    """Another service may be on another node of the same machine."""
+    earlier = [name for name in cluster.node_names if name < node.name]
+    return _RENDEZVOUS_SPAN * sum(_machine(cluster.node(name)) == _machine(node) for name in earlier)

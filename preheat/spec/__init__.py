@@ -1,0 +1,1 @@
+"""What users write: recipes, clusters, and the readers of both."""

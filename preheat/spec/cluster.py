@@ -1,0 +1,180 @@
+"""A cluster: where to serve."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from typing import Annotated, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from preheat.errors import InputError
+from preheat.record import Record
+from preheat.spec.hardware import HardwareName
+from preheat.spec.recipe import check_references
+from preheat.spec.suggest import suggestion
+from preheat.spec.table import Table
+from preheat.spec.values import Address, Count, Docker, Env, HostPath, Line, Port
+
+LOCAL = "local"
+_Overridable = TypeVar("_Overridable", bound=Table)
+
+
+def _listed(value: object) -> object:
+    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+
+def _host(host: str) -> str:
+    if not re.fullmatch(r"[\w:][\w.:%-]*", host) or host.count(":") == 1:
+        raise ValueError(f"{host!r} should be a host name or an address; the user and port go in [ssh]")
+    return host
+
+
+def _node_name(name: str) -> str:
+    if "," in name:
+        raise ValueError(f"{name!r} holds a comma, which separates names in --nodes")
+    return name
+
+
+def _url(url: str) -> str:
+    if not re.fullmatch(r"https?://\S+", url):
+        raise ValueError(f"{url!r} should start with http:// or https://")
+    return url.rstrip("/")
+
+
+class Ssh(Table):
+    """How to log in. What is absent comes from `~/.ssh/config` and the SSH agent."""
+
+    user: Line | None = None
+    """The account on the nodes. It needs access to Docker, and no sudo."""
+    port: Port | None = None
+    """sshd's port."""
+    key_file: Line | None = None
+    """A private key on the controller. A relative path starts at the cluster file."""
+    known_hosts: Line | None = None
+    """The file of host keys to check against. A relative path starts at the cluster file."""
+
+
+class Nccl(Table):
+    """The fabric. What is absent is detected on each node."""
+
+    socket_ifname: Line | None = None
+    """The interface that ranks meet on."""
+    ib_hca: Annotated[tuple[Line, ...], BeforeValidator(_listed)] = ()
+    """The RDMA devices, as a list or with commas."""
+    gid_index: Annotated[int, Field(ge=0, le=255)] | None = None
+    """The RoCE GID. It moves after a reboot, so it is best left to detection."""
+
+
+class Node(Table):
+    """One machine. Its `ssh` and `nccl` keys, and its paths, override the cluster's."""
+
+    host: Annotated[Line, AfterValidator(_host)]
+    """A name or address for SSH, or `local` for the controller itself."""
+    name: Annotated[Line, AfterValidator(_node_name)]
+    """What preheat calls it. By default its `host`."""
+    fabric_ip: Address | None = None
+    """Its address on the fabric. Detected when absent."""
+    data_dir: HostPath | None = None
+    """As in the cluster."""
+    hf_home: HostPath | None = None
+    """As in the cluster."""
+    ssh: Ssh = Field(default_factory=Ssh)
+    nccl: Nccl = Field(default_factory=Nccl)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_forms(cls, given: object) -> object:
+        """`user = "ops"` in a node means `ssh.user`, and likewise for the other keys of both tables."""
+        if not isinstance(given, dict):
+            return given
+        keys = {"name": given["host"], **given} if "host" in given else dict(given)
+        for name, table in (("ssh", Ssh), ("nccl", Nccl)):
+            nested = keys.get(name, {})
+            if isinstance(nested, dict):
+                keys[name] = {key: keys.pop(key) for key in table.model_fields if key in keys} | nested
+        return keys
+
+
+class NodeSettings(Record):
+    """A node with the cluster's settings merged in."""
+
+    name: str
+    host: str
+    fabric_ip: str | None
+    ssh: Ssh
+    nccl: Nccl
+    data_dir: str
+    hf_home: str
+
+
+class Cluster(Table):
+    """Where to serve."""
+
+    name: Line
+    """By default the file's name."""
+    hardware: HardwareName
+    """The type of every node."""
+    runtime: Literal["docker", "process"] = "docker"
+    """`process` runs an engine that is installed on the nodes."""
+    data_dir: HostPath = "~/.local/share/preheat"
+    """Where each node keeps releases, logs, mods and JIT caches."""
+    hf_home: HostPath = "~/.cache/huggingface"
+    """Each node's Hugging Face cache."""
+    nas: HostPath | None = None
+    """A Hugging Face cache on shared storage, as the nodes see it. Weights found there are copied from it."""
+    hf_endpoint: Annotated[Line, AfterValidator(_url)] | None = None
+    """A mirror of the Hugging Face Hub."""
+    build_node: Line | None = None
+    """The node that builds images."""
+    gpus_per_node: Count | None = None
+    """For nodes with more or fewer GPUs than the hardware table gives."""
+    env: Env = Field(default_factory=dict)
+    """Variables for every rank, as in a recipe. The recipe's win."""
+    ssh: Ssh = Field(default_factory=Ssh)
+    nccl: Nccl = Field(default_factory=Nccl)
+    docker: Docker = Field(default_factory=Docker)
+    nodes: Annotated[tuple[Node, ...], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _nodes_are_distinct(self) -> Self:
+        for name, count in Counter(node.name for node in self.nodes).items():
+            if count > 1:
+                raise ValueError(f"nodes: {count} nodes are called {name}; give each its own name")
+        if self.build_node and self.build_node not in self.node_names:
+            advice = suggestion(self.build_node, self.node_names)
+            raise ValueError(f"build_node: there is no node called {self.build_node}; {advice}")
+        seen: dict[tuple[object, ...], str] = {}
+        for node in map(self._merged, self.nodes):
+            first = seen.setdefault((node.host, node.ssh.port, node.data_dir), node.name)
+            if first != node.name:
+                raise ValueError(f"nodes: {first} and {node.name} have the same host and data_dir")
+        check_references(self.env)
+        return self
+
+    @property
+    def node_names(self) -> tuple[str, ...]:
+        return tuple(node.name for node in self.nodes)
+
+    def node(self, name: str) -> NodeSettings:
+        for node in self.nodes:
+            if node.name == name:
+                return self._merged(node)
+        raise InputError(
+            f"cluster {self.name} has no node called {name}; {suggestion(name, self.node_names)}"
+        )
+
+    def _merged(self, node: Node) -> NodeSettings:
+        return NodeSettings(
+            name=node.name,
+            host=node.host,
+            fabric_ip=node.fabric_ip,
+            ssh=_overridden(self.ssh, node.ssh),
+            nccl=_overridden(self.nccl, node.nccl),
+            data_dir=node.data_dir or self.data_dir,
+            hf_home=node.hf_home or self.hf_home,
+        )
+
+
+def _overridden(general: _Overridable, particular: _Overridable) -> _Overridable:
+    return general.model_copy(update={key: value for key, value in particular if value not in (None, ())})

@@ -1,0 +1,43 @@
+"""A folder's contents as one hash."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from preheat.errors import InputError
+
+# Tools rewrite these on their own, which would relaunch a service that has not changed.
+_IGNORED = frozenset({".git", "__pycache__", ".DS_Store"})
+
+
+def folder_files(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Every file below a folder, in a fixed order. Links are followed: a node gets what they point at."""
+    real = folder.resolve()
+    if real in _above:
+        raise InputError(f"{folder} is a link to a folder that holds it", hint="Remove the link.")
+    for path in sorted(folder.iterdir()):
+        if path.name in _IGNORED:
+            continue
+        if path.is_dir():
+            yield from folder_files(path, (*_above, real))
+        elif path.is_file():
+            yield path
+        else:
+            raise InputError(f"{path} is a broken link or a special file", hint="Remove or mend it.")
+
+
+def folder_digest(folder: Path) -> str:
+    """SHA-256, in hex, of names, executable bits and contents. Times, owners and umask do not count."""
+    digest = hashlib.sha256()
+    try:
+        for path in folder_files(folder):
+            mode = b"x" if path.stat().st_mode & 0o100 else b"-"
+            with path.open("rb") as file:
+                contents = hashlib.file_digest(file, "sha256").digest()
+            digest.update(os.fsencode(path.relative_to(folder).as_posix()) + b"\0" + mode + contents)
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    return digest.hexdigest()

@@ -1,0 +1,139 @@
+"""`--set`, `--env` and `--image`, applied to a recipe's table before it is checked again."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Sequence
+from typing import Any
+
+from preheat.errors import InputError
+from preheat.spec.flags import Flag, Flags, flag_name
+from preheat.spec.reading import validated
+from preheat.spec.recipe import Recipe
+from preheat.spec.structure import OWNED_FLAGS
+from preheat.spec.suggest import nearest
+from preheat.spec.values import WrittenFloat
+
+_SOURCE = "the command line"
+_OWNED_KEYS = {flag: key for key, flag in OWNED_FLAGS.items()}
+
+
+def overridden(recipe: Recipe, sets: Sequence[str], env: Sequence[str], image: str | None) -> Recipe:
+    settings = [_pair("--set", setting) for setting in sets]
+    table = recipe.model_dump(mode="json", exclude_unset=True)
+    for key, value in settings:
+        if _field(key):
+            _set_field(table, key, value)
+    # Flags and variables go into tables that the keys may just have replaced.
+    table = validated(Recipe, table, _SOURCE).model_dump(mode="json", exclude_unset=True)
+    for key, value in settings:
+        if not _field(key):
+            _set_flag(table, key, value)
+    for name, value in (_pair("--env", setting) for setting in env):
+        table.setdefault("env", {})[name] = value
+        for group in _groups(table):
+            group.get("env", {}).pop(name, None)
+    if image is not None:
+        table["docker_image"] = image
+        table.pop("docker_image_dir", None)
+    return validated(Recipe, table, _SOURCE)
+
+
+def _groups(table: dict[str, Any]) -> list[dict[str, Any]]:
+    """A group's own value would hide the one from the command line."""
+    return [*table.get("prefill", ()), *table.get("decode", ())]
+
+
+def _pair(option: str, setting: str) -> tuple[str, str]:
+    key, equals, value = setting.partition("=")
+    if not equals or not key.strip():
+        raise InputError(f"{option} takes KEY=VALUE, not {setting!r}")
+    return key.strip(), value
+
+
+def _field(key: str) -> str | None:
+    """The recipe's key that a setting is for. None for an engine flag."""
+    name = flag_name(key if key.startswith("-") else f"--{key}")
+    field = _OWNED_KEYS.get(name, key.partition(".")[0].replace("-", "_"))
+    return field if field in Recipe.model_fields else None
+
+
+def _set_field(table: dict[str, Any], key: str, value: str) -> None:
+    field, *inner = _field(key) or key, *key.split(".")[1:]
+    if field in OWNED_FLAGS:
+        table["args"] = _flags(table).without(OWNED_FLAGS[field]).words
+    if field == "model":
+        table["args"] = _flags(table).without("", "model", "revision").words
+    _set_key(
+        table, [field, *(inner if field == "env" else (step.replace("-", "_") for step in inner))], value
+    )
+
+
+def _set_key(table: dict[str, Any], path: list[str], value: str) -> None:
+    """A key inside [[prefill]] or [[decode]] is set in each such table."""
+    key, *rest = path
+    if not rest:
+        if value:
+            table[key] = _typed(value)
+        else:
+            table.pop(key, None)
+        return
+    inner = table[key] = table.get(key) or {}
+    for each in inner if isinstance(inner, list) else [inner]:
+        if not isinstance(each, dict):
+            raise InputError(f"--set: {key} is not a table, so it has no {rest[0]}")
+        _set_key(each, rest, value)
+
+
+def _typed(value: str) -> object:
+    """TOML where it is a list, a table, a number or quoted, and else the text itself."""
+    if re.fullmatch(r"""(?s)[\["'{].*|true|false|[1-9]\d{0,17}|0|\d+\.\d+""", value):
+        try:
+            return tomllib.loads(f"value = {value}", parse_float=WrittenFloat)["value"]
+        except (ValueError, RecursionError):
+            pass
+    return value
+
+
+def _flags(table: dict[str, Any]) -> Flags:
+    words = table.get("args", ())
+    if not isinstance(words, list | tuple):
+        raise InputError('--set: args should be a list, such as args=["--enforce-eager"]')
+    return Flags.parse(map(str, words))
+
+
+def _set_flag(table: dict[str, Any], key: str, value: str) -> None:
+    head, dot, rest = key.partition(".")
+    spelling = key if key.startswith("-") else f"--{head.replace('_', '-')}{dot}{rest}"
+    if not re.fullmatch(r"--?[A-Za-z][\w.+-]*", spelling):
+        raise InputError(f"--set: {key!r} is neither a recipe key nor a flag")
+    flags, name = _flags(table), flag_name(spelling)
+    if flags.has(name):
+        spelling = flags.named(name)[-1].spelling
+    elif not key.startswith("-"):
+        _refuse_slip(head)
+    copies = (name, f"no-{name}", name.removeprefix("no-"))
+    flags = flags.without(*copies)
+    for group in _groups(table):
+        group["args"] = _flags(group).without(*copies).words
+    if value.lower() == "true" and not dot:
+        flags = flags.overridden([Flag(spelling)])
+    elif value.lower() == "false" and not dot:
+        # Many of vLLM's switches are on by default, so leaving one out does not turn it off.
+        if table.get("engine") == "vllm" and not name.startswith(("no-", "disable-")):
+            flags = flags.overridden([Flag(f"--no-{name}")])
+    elif value:
+        flags = flags.overridden([Flag(spelling, (value,))])
+    table["args"] = flags.words
+
+
+def _refuse_slip(key: str) -> None:
+    """A misspelt recipe key would reach the engine as a flag, and fail after the old release stopped."""
+    word = key.replace("-", "_")
+    shuffled = (field for field in Recipe.model_fields if sorted(field) == sorted(word))
+    if match := nearest(word, Recipe.model_fields, cutoff=0.85) or next(shuffled, None):
+        raise InputError(
+            f"--set: {key} is not a recipe key; did you mean {match}?",
+            hint=f"If it is an engine flag, write --set=--{key}=VALUE.",
+        )

@@ -1,0 +1,130 @@
+"""The file of `preheat serve`: the services that should run, and their schedules."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from preheat.spec.table import Table
+from preheat.spec.values import Address, Count, Line, Port, Seconds
+from preheat.spec.window import Window, time_zone
+
+_SHORTEST_PERIOD_S = 5
+_LONGEST_PERIOD_S = 366 * 86400
+
+Notice = Literal[
+    "deployed",
+    "unchanged",
+    "rolled_back",
+    "failed",
+    "refused",
+    "update_waiting",
+    "healed",
+    "crash_loop",
+    "unreachable",
+    "crashed",
+]
+
+
+def _period(default_s: float) -> BeforeValidator:
+    return BeforeValidator(lambda given: (default_s if given else 0) if isinstance(given, bool) else given)
+
+
+def _sensible(seconds: float) -> float:
+    if seconds and not _SHORTEST_PERIOD_S <= seconds <= _LONGEST_PERIOD_S:
+        raise ValueError(f"should be from {_SHORTEST_PERIOD_S} s to a year, or false")
+    return seconds
+
+
+def _window(text: str) -> str:
+    Window.parse(text)
+    return text
+
+
+def _zone(name: str) -> str:
+    return time_zone(name).key
+
+
+def _block(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9-]+/[a-z0-9-]+", text):
+        raise ValueError(f"{text!r} should be a block's type and name, such as slack-webhook/operators")
+    return text
+
+
+def _plain_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9-]*", text):
+        raise ValueError(f"{text!r} should have only lowercase letters, digits and dashes")
+    return text
+
+
+Period = Annotated[Seconds, AfterValidator(_sensible)]
+
+
+class Service(Table):
+    """One service that should run."""
+
+    recipe: Line
+    """A file, a folder or a catalogue name. A relative path starts at the serve file."""
+    cluster: Line
+    """A file, which is stored as a block; a block's name; or `local`."""
+    name: Line | None = None
+    """By default the recipe's folder or file stem."""
+    nodes: Annotated[tuple[Line, ...], Field(min_length=1)] | None = None
+    """The nodes of its first deploy. By default the first free ones."""
+    credentials: Line | None = None
+    """A credentials block. By default the one that has the cluster's name."""
+    watch: Annotated[Period, _period(300)] = 0
+    """How often to look for a new digest of the image's tag. `true` is 5 minutes."""
+    window: Annotated[Line, AfterValidator(_window)] | None = None
+    """When a new digest may restart it: `02:00-05:00` or `Sat,Sun 22:00-04:00`. By default at any time."""
+    supervise: Annotated[Period, _period(60)] = 60
+    """How often to check it and heal it, or `false`."""
+    benchmark: Line | None = None
+    """A cron schedule for benchmarks."""
+    prefetch: Line | None = None
+    """A cron schedule for prefetching the recipe's weights and image."""
+    prune: Line | None = None
+    """A cron schedule for pruning its cluster."""
+
+
+class Webhook(Table):
+    """The receiver of registry notifications. It runs only when the file has this table."""
+
+    host: Address = "127.0.0.1"
+    """The address to listen on."""
+    port: Port = 4210
+    """The port to listen on."""
+
+
+class Notify(Table):
+    """Where to send events."""
+
+    block: Annotated[Line, AfterValidator(_block)]
+    """A Prefect notification block, as `TYPE/NAME`."""
+    on: Annotated[tuple[Notice, ...], Field(min_length=1)] = (
+        "rolled_back",
+        "failed",
+        "healed",
+        "crash_loop",
+        "unreachable",
+        "crashed",
+    )
+    """The events to send."""
+
+
+class ServeFile(Table):
+    """What `preheat serve` keeps running."""
+
+    name: Annotated[Line, AfterValidator(_plain_name)] = "default"
+    """Tells apart the files that share one Prefect server. Each changes only what it made."""
+    timezone: Annotated[Line, AfterValidator(_zone)] = "UTC"
+    """For windows and cron schedules."""
+    work_pool: Line | None = None
+    """Leave the runs to this pool's workers."""
+    max_runs: Count = 16
+    """How many runs this process executes at once."""
+    webhook: Webhook | None = None
+    notify: tuple[Notify, ...] = ()
+    services: tuple[Service, ...] = ()

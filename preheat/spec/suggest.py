@@ -1,0 +1,14 @@
+"""What a person probably meant."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    return next(iter(get_close_matches(word[:200].lower(), list(choices), n=1, cutoff=cutoff)), None)
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    known = list(choices)
+    match = nearest(word, known)
+    return f"did you mean {match}?" if match else f"choose from {', '.join(known)}"

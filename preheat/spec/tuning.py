@@ -1,0 +1,37 @@
+"""The tables that tune a deploy. Changing one relaunches nothing."""
+
+from __future__ import annotations
+
+from preheat.spec.gates import Benchmark, Warmup
+from preheat.spec.table import Table
+from preheat.spec.values import Count, Deadline, Seconds
+
+__all__ = ["Benchmark", "Boot", "Cache", "Warmup"]
+
+
+class Boot(Table):
+    """Deadlines and retries. A duration is seconds, or text such as `"20m"` or `"1h"`."""
+
+    cold_timeout: Deadline = 3600.0
+    """The deadline of a boot that has no warm cache. Never below a warmup timeout that `[env]` declares."""
+    warm_timeout: Deadline = 1200.0
+    """The deadline of a boot that has passed on these nodes before. It has the same floor."""
+    stall_timeout: Deadline = 600.0
+    """How long no rank may make progress before the boot counts as hung."""
+    attempts: Count = 3
+    """How many times all ranks are launched before the deploy gives up."""
+    backoff: Seconds = 10.0
+    """The wait before the second attempt."""
+    max_downtime: Deadline | None = None
+    """A bound on all attempts together."""
+    drain_timeout: Seconds = 60.0
+    """How long requests in flight may take to finish before the ranks are stopped."""
+    stop_timeout: Seconds = 30.0
+    """How long a rank may take to exit before it is killed."""
+
+
+class Cache(Table):
+    """The persistent JIT cache. There is one for each image and hardware type."""
+
+    inherit: bool = False
+    """Start a new image's cache from a copy of the previous release's."""
