@@ -1,0 +1,1 @@
+"""Runs on a node. Standard library only, Python 3.9 or newer."""

@@ -1,0 +1,21 @@
+"""An origin from its description, which the controller and the nodes share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from preheat.agent.blobs.sources import Origin
+from preheat.agent.blobs.web import Web
+from preheat.agent.registry import Registry
+
+
+def origin_from(described: dict[str, Any]) -> Origin:
+    if "registry" in described:
+        registry = Registry(**described["registry"], timeout=described["stall"])
+        return Origin("the registry", registry.web, registry.request)
+    web, endpoint, token = Web(described["stall"]), described["endpoint"], described["token"]
+    return Origin(
+        "the Hub",
+        web,
+        lambda path, headers: web.request(endpoint + path, headers, token and "Bearer " + token),
+    )

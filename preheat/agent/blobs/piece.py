@@ -1,0 +1,152 @@
+"""Getting one piece of a blob from the best source that has it."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from preheat.agent.blobs.arrival import PIECE, Arrival
+from preheat.agent.blobs.blob import CHUNK
+from preheat.agent.blobs.sources import Body, Peer, Source
+from preheat.agent.blobs.trouble import Lacking, NotYet, Throttled, Trouble
+from preheat.agent.calls import Failure
+
+_SMALLEST_READ = 1 << 16
+# A read that fills within this time keeps each hop's delay small on a slow link.
+_READ_TIME = 0.1
+_MISMATCHES = 2
+_LONGEST_THROTTLE = 900.0
+
+
+class Stopped(Exception):
+    pass
+
+
+class Supply:
+    """The sources of one run, best first, and what has been learnt about them."""
+
+    def __init__(self, sources: Sequence[Source], warn: Callable[[str], None]) -> None:
+        self.stopped = threading.Event()
+        self.latest: Source | None = None
+        self.before_uplink: Callable[[], None] = lambda: None
+        self._sources = sources
+        self._warn = warn
+        self._lacking: dict[str, dict[Source, Trouble]] = {}
+        self._suppliers: dict[str, set[Source]] = {}
+        self._strikes: dict[tuple[str, Source], int] = {}
+        self._throttled_since: float | None = None
+
+    def fill(self, arrival: Arrival, piece: int, handle: int, buffer: memoryview) -> None:
+        failures = 0
+        while (gap := arrival.gap(piece))[0] < gap[1]:
+            source = self._choose(arrival)
+            if source.uplink:
+                self.before_uplink()
+            self._pause(source.not_before - time.monotonic())
+            try:
+                self._read(source, arrival, gap, handle, buffer)
+            except NotYet:
+                source.worked()
+            except Lacking as trouble:
+                source.worked()
+                self._lacking.setdefault(arrival.blob.digest, {})[source] = trouble
+            except Throttled as trouble:
+                self._hold_off(source, trouble)
+            except Trouble as trouble:
+                if arrival.gap(piece) != gap:
+                    failures = 0
+                elif source.failed(trouble):
+                    self._warn(f"giving up on {source.name} ({trouble})")
+                elif source.usable:
+                    failures += 1
+                    self._pause(min(0.1 * 2 ** min(failures, 10), source.patience / 8))
+
+    def blame(self, arrival: Arrival) -> None:
+        """The blob came with the wrong hash."""
+        digest = arrival.blob.digest
+        suppliers = self._suppliers.pop(digest, set())
+        self._warn(f"{arrival.blob.name} came with the wrong hash; fetching it again")
+        for source in suppliers:
+            self._strikes[digest, source] = self._strikes.get((digest, source), 0) + 1
+            if self._strikes[digest, source] >= _MISMATCHES:
+                self._lacking.setdefault(digest, {})[source] = Lacking("its copy has the wrong hash")
+
+    def forget(self, arrival: Arrival) -> None:
+        self._lacking.pop(arrival.blob.digest, None)
+        self._suppliers.pop(arrival.blob.digest, None)
+
+    def close(self) -> None:
+        self.stopped.set()
+        for source in self._sources:
+            source.close()
+
+    def _choose(self, arrival: Arrival) -> Source:
+        lacking = self._lacking.get(arrival.blob.digest, {})
+        for source in self._sources:
+            if source.usable and source not in lacking:
+                return source
+        troubles = {source: lacking.get(source) or source.trouble for source in self._sources}
+        told = {s: t for s, t in troubles.items() if not (isinstance(s, Peer) and s in lacking)}
+        reasons = "; ".join(f"{source.name}: {trouble}" for source, trouble in told.items())
+        last = troubles[self._sources[-1]] if self._sources else None
+        kind = "transient"
+        if isinstance(last, Lacking) and self._sources[-1].uplink:
+            kind = "denied" if last.status in (401, 403) else "lacking"
+        raise Failure(f"cannot get {arrival.blob.name} ({reasons or 'no other node has it'})", kind=kind)
+
+    def _read(
+        self, source: Source, arrival: Arrival, gap: tuple[int, int], handle: int, buffer: memoryview
+    ) -> None:
+        blob = arrival.blob
+        with contextlib.ExitStack() as stack:
+            body = stack.enter_context(source.open(blob, *gap, verified=arrival.mismatches > 0))
+            if body.whole:
+                if not arrival.unranged.acquire(blocking=False):
+                    stack.close()
+                    with arrival.unranged:
+                        return
+                stack.callback(arrival.unranged.release)
+            self._suppliers.setdefault(blob.digest, set()).add(source)
+            self._copy(source, body, arrival, (0, blob.size) if body.whole else gap, handle, buffer)
+
+    def _copy(
+        self,
+        source: Source,
+        body: Body,
+        arrival: Arrival,
+        span: tuple[int, int],
+        handle: int,
+        buffer: memoryview,
+    ) -> None:
+        (offset, end), size = span, _SMALLEST_READ
+        while offset < end:
+            if source.uplink:
+                self.before_uplink()
+            began = time.monotonic()
+            count = body.readinto(buffer[: min(size, end - offset, PIECE - offset % PIECE)])
+            slow = time.monotonic() - began > _READ_TIME
+            size = max(size // 2, _SMALLEST_READ) if slow else min(size * 2, CHUNK)
+            if self.stopped.is_set():
+                raise Stopped
+            if not count:
+                raise Trouble("the download ended early")
+            if offset + count > arrival.gap(offset // PIECE)[0]:
+                source.worked()
+            arrival.write(handle, offset, buffer[:count])
+            offset += count
+            self.latest, self._throttled_since = source, None
+
+    def _hold_off(self, source: Source, trouble: Throttled) -> None:
+        now = time.monotonic()
+        self._throttled_since = self._throttled_since or now
+        if now + trouble.wait - self._throttled_since > _LONGEST_THROTTLE:
+            raise Failure(f"{trouble}, and asks for a wait of {trouble.wait:.0f} s", kind="throttled")
+        if source.not_before < now:
+            self._warn(f"{trouble}; waiting {trouble.wait:.0f} s")
+        source.not_before = max(source.not_before, now + max(trouble.wait, 0.5))
+
+    def _pause(self, seconds: float) -> None:
+        if self.stopped.wait(max(seconds, 0)):
+            raise Stopped

@@ -1,0 +1,1 @@
+"""Effects on nodes: transports, runtimes, facts, the lease and the ledger."""

@@ -1,0 +1,138 @@
+"""The Docker SDK over a node's one connection, on a bounded pool of channels."""
+
+from __future__ import annotations
+
+import contextlib
+import socket
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import docker
+import docker.errors
+import requests
+import urllib3
+from docker.transport.unixconn import UnixHTTPAdapter
+
+from preheat.errors import PreheatError
+from preheat.nodes.transport import ConnectionLost, Stream
+
+if TYPE_CHECKING:
+    from preheat.nodes.node import Node
+
+Result = TypeVar("Result")
+
+# sshd refuses an eleventh session, and the SDK alone would keep one for every URL it has used.
+CHANNELS = 6
+_TIMEOUT = 120
+
+
+class DockerError(PreheatError):
+    """Docker refused a request, or cannot be used."""
+
+    status: int | None = None
+
+
+class _Adapter(UnixHTTPAdapter):
+    def __init__(self, dial: Callable[[], socket.socket]) -> None:
+        super().__init__("http+unix:///unused")
+
+        class Connection(urllib3.connection.HTTPConnection):
+            def connect(self) -> None:
+                self.sock = dial()
+
+        self._pool = urllib3.HTTPConnectionPool("localhost", maxsize=CHANNELS, block=True)
+        self._pool.ConnectionCls = Connection
+
+    def get_connection(self, url: Any, proxies: Any = None) -> Any:
+        return self._pool
+
+
+class DockerLink:
+    """`link(lambda api: api.containers())` outlasts a lost connection, and names the node on failure."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._client: docker.APIClient | None = None
+        self._starting = threading.Lock()
+        self._streams: set[Stream] = set()
+        self._complaint = ""
+
+    def __call__(self, request: Callable[[docker.APIClient], Result]) -> Result:
+        return self._node.persist(lambda: self._once(request))
+
+    def close(self) -> None:
+        """End every request in flight. A later one opens a new channel."""
+        for stream in list(self._streams):
+            stream.close()
+
+    def _once(self, request: Callable[[docker.APIClient], Result]) -> Result:
+        self._node.pause(0)
+        try:
+            return request(self._api())
+        except docker.errors.APIError as error:
+            said = self._node.secrets.scrub(str(error.explanation or error))
+            failure = DockerError(f"Docker: {said}", node=self._node.name)
+            failure.status = error.status_code
+            raise failure from error
+        except (requests.Timeout, urllib3.exceptions.TimeoutError) as error:
+            hint = "See `journalctl -u docker` on the node."
+            raise DockerError("Docker did not answer in time", node=self._node.name, hint=hint) from error
+        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            self._node.pause(0)
+            raise self._unusable() from error
+
+    def _unusable(self) -> PreheatError:
+        complaint, self._complaint = self._complaint, ""
+        if not complaint:
+            return ConnectionLost("the connection to Docker was lost", node=self._node.name)
+        if self._client:
+            # It has answered before, so it is being restarted.
+            return ConnectionLost(f"Docker has gone away: {complaint}", node=self._node.name)
+        if "permission denied" in complaint.lower():
+            hint = "Add the SSH user to the docker group: sudo usermod -aG docker USER"
+        elif "command not found" in complaint or "docker: not found" in complaint:
+            hint = 'Install Docker on the node, or set runtime = "process" in the cluster file.'
+        else:
+            hint = "Start it: sudo systemctl start docker"
+        return DockerError(f"cannot use Docker: {complaint}", node=self._node.name, hint=hint)
+
+    def _api(self) -> docker.APIClient:
+        with self._starting:
+            if self._client is None:
+                client = docker.APIClient("unix:///unused", version="1.41", timeout=_TIMEOUT)
+                client.trust_env = False
+                client.mount("http+docker://", _Adapter(self._dial))
+                # Newer daemons refuse old API versions, and the SDK only negotiates over its own adapter.
+                client._version = client.version(api_version=False)["ApiVersion"]  # type: ignore[attr-defined]
+                self._client = client
+            return self._client
+
+    def _dial(self) -> socket.socket:
+        """A real socket, because the SDK reaches inside it to stream and to set timeouts."""
+        stream = self._node.open(["docker", "system", "dial-stdio"])
+        self._streams.add(stream)
+        ours, theirs = socket.socketpair()
+        theirs.settimeout(_TIMEOUT)
+        threading.Thread(target=self._carry_requests, args=(ours, stream), daemon=True).start()
+        threading.Thread(target=self._carry_replies, args=(ours, stream), daemon=True).start()
+        return theirs
+
+    def _carry_requests(self, ours: socket.socket, stream: Stream) -> None:
+        with contextlib.suppress(OSError):
+            while data := ours.recv(1 << 18):
+                stream.send(data)
+            stream.close()
+
+    def _carry_replies(self, ours: socket.socket, stream: Stream) -> None:
+        answered = False
+        with contextlib.suppress(OSError):
+            while data := stream.receive():
+                answered = True
+                ours.sendall(data)
+        if not answered:
+            self._complaint = stream.complaint()
+        self._streams.discard(stream)
+        stream.close()
+        with ours, contextlib.suppress(OSError):
+            ours.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,97 @@
+"""A cluster's nodes for the length of one run."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import Self, TypeVar
+
+from preheat.errors import PreheatError
+from preheat.nodes.node import Node
+from preheat.secrets import Secrets
+from preheat.spec.cluster import Cluster
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Fleet:
+    """Opens each connection on first use, and closes them all at the end of a `with` block."""
+
+    def __init__(self, cluster: Cluster, secrets: Secrets | None = None) -> None:
+        self.cluster = cluster
+        self.secrets = secrets or Secrets()
+        self._renew()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.interrupt()
+
+    def node(self, name: str) -> Node:
+        self.cluster.node(name)
+        return self._nodes[name]
+
+    def nodes(self, names: Iterable[str] | None = None) -> list[Node]:
+        return list(self._nodes.values()) if names is None else [self.node(name) for name in names]
+
+    def interrupt(self) -> None:
+        """Close every connection. Each call in flight, and each later one, raises Interrupted."""
+        self.stopping.set()
+        together(self._nodes.values(), Node.close)
+
+    def restart(self) -> None:
+        """Go on with new connections. A thread that still holds an old Node can change nothing."""
+        self.interrupt()
+        before = self._nodes
+        self._renew()
+        for name, node in self._nodes.items():
+            node.answered = before[name].answered
+
+    def _renew(self) -> None:
+        self.stopping = threading.Event()
+        self._nodes = {
+            name: Node(self.cluster.node(name), self.secrets, self.stopping)
+            for name in self.cluster.node_names
+        }
+
+
+def in_background(work: Callable[[], Result]) -> Future[Result]:
+    """Unlike a pool's thread, this one cannot keep the process from exiting."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def attempts(items: Iterable[Item], work: Callable[[Item], Result]) -> list[Result | PreheatError]:
+    """Work on every item at once. Gives each one's result, or the error that it raised."""
+
+    def attempt(item: Item) -> Callable[[], Result | PreheatError]:
+        def run() -> Result | PreheatError:
+            try:
+                return work(item)
+            except PreheatError as error:
+                return error
+
+        return run
+
+    return [future.result() for future in [in_background(attempt(item)) for item in items]]
+
+
+def together(items: Iterable[Item], work: Callable[[Item], Result]) -> list[Result]:
+    """Work on every item at once, wait for all, and raise the first error."""
+    results = []
+    for outcome in attempts(items, work):
+        if isinstance(outcome, PreheatError):
+            raise outcome
+        results.append(outcome)
+    return results

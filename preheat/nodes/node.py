@@ -1,0 +1,238 @@
+"""One node: a connection that comes back when it drops, and calls to the agent over it."""
+
+from __future__ import annotations
+
+import posixpath
+import queue
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import tenacity
+
+from preheat.errors import Interrupted, NodeUnreachable, PreheatError
+from preheat.nodes.agent_link import AgentLink
+from preheat.nodes.local import LocalTransport
+from preheat.nodes.transport import ConnectionLost, Stream, Transport
+from preheat.secrets import Secrets
+from preheat.spec.cluster import NodeSettings
+
+if TYPE_CHECKING:
+    from preheat.nodes.docker_link import DockerLink
+
+Result = TypeVar("Result")
+
+# With the 26 s that it takes to notice silence, this stays inside the lease's two minutes.
+RECONNECT_FOR = 75.0
+
+_making_docker_link = threading.Lock()
+
+
+class AgentError(PreheatError):
+    """An operation failed on a node. `kind` is the operation's own word for it, or an errno name."""
+
+    kind = "failed"
+
+
+class Node:
+    """Connects on first use. Safe to share between threads."""
+
+    def __init__(self, settings: NodeSettings, secrets: Secrets, stopping: threading.Event) -> None:
+        self.settings = settings
+        self.name = settings.name
+        self.address: str | None = None
+        """The host that SSH dialled, once it has."""
+        self.secrets = secrets
+        self.stopping = stopping
+        self.on_reconnect: Callable[[], None] | None = None
+        self._connecting = threading.RLock()
+        self._link: AgentLink | None = None
+        self._transport: Transport | None = None
+        self._docker: DockerLink | None = None
+        self._failure_to_dial: NodeUnreachable | None = None
+        self._redial_at = 0.0
+        self.answered = False
+        """Whether it has worked in this run and has not been given up on. Only such a node is waited for."""
+
+    @property
+    def is_local(self) -> bool:
+        return self.settings.host == "local"
+
+    @property
+    def connected(self) -> bool:
+        return self._link is not None and not self._link.lost.is_set()
+
+    @property
+    def _about(self) -> dict[str, Any]:
+        return (self._link or self.persist(self._connect)).about
+
+    @property
+    def home(self) -> str:
+        return str(self._about["home"])
+
+    @property
+    def hostname(self) -> str:
+        return str(self._about["hostname"])
+
+    @property
+    def boot_id(self) -> str:
+        """It changes when the node reboots. Empty where the system has none."""
+        return str(self._about["boot_id"])
+
+    @property
+    def uid(self) -> int:
+        return int(self._about["uid"])
+
+    @property
+    def data_dir(self) -> str:
+        return self.path(self.settings.data_dir)
+
+    def path(self, path: str) -> str:
+        """An absolute path, with `~` as the SSH user's home on this node."""
+        inside_home = path[2:] if path == "~" or path.startswith("~/") else path
+        return posixpath.normpath(posixpath.join(self.home, inside_home))
+
+    @property
+    def docker(self) -> DockerLink:
+        from preheat.nodes.docker_link import DockerLink
+
+        with _making_docker_link:
+            if self._docker is None:
+                self._docker = DockerLink(self)
+            return self._docker
+
+    def call(
+        self,
+        operation: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        timeout: float | None = 120,
+        on_event: Callable[[Any], None] | None = None,
+        payload: bytes = b"",
+        resend: bool = True,
+    ) -> Any:
+        """Run `module.function` in the agent. `timeout` limits the silence between its events.
+
+        A new connection has a new agent, and the call is sent to it again. With `resend=False` a lost
+        connection raises ConnectionLost.
+        """
+
+        def once() -> Any:
+            link = self._connect() if resend else self.persist(self._connect)
+            with link.request(operation, arguments or {}, payload) as replies:
+                while "event" in (reply := self._next(replies, operation, timeout)):
+                    if on_event:
+                        on_event(reply["event"])
+            if "error" in reply:
+                raise self._failure(reply["error"])
+            return reply["result"]
+
+        return self.persist(once) if resend else once()
+
+    def open(self, argv: Sequence[str]) -> Stream:
+        """Run a command on a channel of its own. sshd allows ten, and the agent and Docker use seven."""
+        self._connect()
+        assert self._transport
+        return self._transport.open(argv)
+
+    def persist(self, attempt: Callable[[], Result]) -> Result:
+        """Try again through a lost connection. A node that never answered gets only one more try."""
+        first_failure: list[float] = []
+
+        def enough(state: tenacity.RetryCallState) -> bool:
+            if not first_failure:
+                first_failure.append(time.monotonic())
+            waited = time.monotonic() - first_failure[0]
+            if self.answered:
+                return waited > RECONNECT_FOR
+            return state.attempt_number > 1 or (state.seconds_since_start or 0) > 2
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(ConnectionLost),
+            wait=tenacity.wait_exponential(multiplier=0.1, max=2),
+            stop=enough,
+            sleep=self.pause,
+            reraise=True,
+        )
+        try:
+            return retrying(attempt)
+        except ConnectionLost:
+            self.answered = False
+            raise
+
+    def pause(self, seconds: float) -> None:
+        """Sleep, unless the run is asked to stop."""
+        if self.stopping.wait(seconds):
+            raise Interrupted("the run was interrupted")
+
+    def close(self) -> None:
+        if self._docker:
+            self._docker.close()
+        if self._link:
+            self._link.close()
+
+    def _connect(self) -> AgentLink:
+        with self._connecting:
+            self.pause(0)
+            if self._failure_to_dial and time.monotonic() < self._redial_at:
+                raise self._failure_to_dial
+            if self._link and not self._link.lost.is_set():
+                return self._link
+            again = self._link is not None
+            try:
+                self._transport = self._dial()
+            except NodeUnreachable as error:
+                # The threads that queued behind this one would each wait out the same timeout.
+                self._failure_to_dial, self._redial_at = error, time.monotonic() + 0.09
+                raise
+            self._link = AgentLink(self.name, self._transport)
+            self.answered = True
+            if again and self.on_reconnect:
+                self.on_reconnect()
+            return self._link
+
+    def _dial(self) -> Transport:
+        if self.is_local:
+            return LocalTransport(self.name)
+        from preheat.nodes.ssh import SshTransport
+        from preheat.nodes.ssh_route import route_to
+
+        ssh = self.settings.ssh
+        route = route_to(
+            self.settings.host,
+            user=ssh.user,
+            port=ssh.port,
+            key_file=ssh.key_file,
+            known_hosts=ssh.known_hosts,
+        )
+        self.address = route[-1].host
+        return SshTransport(self.name, route, self.secrets)
+
+    def _next(
+        self, replies: queue.SimpleQueue[dict[str, Any] | None], operation: str, timeout: float | None
+    ) -> dict[str, Any]:
+        began = time.monotonic()
+        while timeout is None or time.monotonic() - began < timeout:
+            self.pause(0)
+            try:
+                reply = replies.get(timeout=0.2)
+            except queue.Empty:
+                continue
+            if reply is None:
+                raise ConnectionLost(
+                    "the connection was lost", node=self.name, hint="Check the node and its network."
+                )
+            return reply
+        raise NodeUnreachable(
+            f"{operation} gave no answer in {timeout:.0f} s",
+            node=self.name,
+            hint="Look on the node for a hung filesystem or a full memory.",
+        )
+
+    def _failure(self, error: Mapping[str, Any]) -> AgentError:
+        failure = AgentError(
+            self.secrets.scrub(error["message"]), node=self.name, hint=error.get("hint"), log=error.get("log")
+        )
+        failure.kind = error["kind"]
+        return failure
