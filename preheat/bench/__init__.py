@@ -1,0 +1,1 @@
+"""Benchmark workloads, statistics and reports."""

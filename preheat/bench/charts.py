@@ -1,0 +1,132 @@
+"""The two charts: throughput against latency, and the trend across a service's releases."""
+
+from __future__ import annotations
+
+import base64
+import io
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, NullLocator
+
+from preheat.bench.gate import figure
+from preheat.bench.records import Point, Result
+from preheat.bench.tables import short_digest
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Their red is kept for breaches.
+_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#444444")
+_BREACH = "#d55e00"
+_MARKERS = "os^DvP*X"
+_TIMES = {"tpot_ms": "median time per output token (ms)", "ttft_ms": "median time to first token (ms)"}
+_LOG_FROM = 20
+_RELEASES_SHOWN = 12
+_TREND_PANELS = 6
+
+
+def latency_chart(results: Mapping[str, Result]) -> Figure:
+    """A colour for each result and set of lengths, and a marker for each concurrency."""
+    curves = {
+        f"{name}: {lengths}" if len(results) > 1 else lengths: list(points)
+        for name, result in results.items()
+        for lengths, points in itertools.groupby(result.points, lambda point: point.lengths)
+    }
+    every = [point for points in curves.values() for point in points]
+    markers = dict(zip(sorted({point.concurrency for point in every}), itertools.cycle(_MARKERS)))
+    colours = dict(zip(curves, itertools.cycle(_COLOURS)))
+    rate, rate_name = _rate_of(every)
+    times = [time for time in _TIMES if any(figure(point, time) for point in every)] or ["ttft_ms"]
+    rows = math.ceil(len(curves) / 4) + math.ceil(len(markers) / 4)
+    chart = Figure(figsize=(10, 4 + 0.22 * rows), layout="constrained")
+    chart.suptitle("Throughput against latency: up and to the left is better", x=0.01, ha="left")
+    for axes, time in zip(chart.subplots(1, len(times), squeeze=False)[0], times, strict=True):
+        for name, points in curves.items():
+            drawn = [(x, figure(point, rate) or 0, point) for point in points if (x := figure(point, time))]
+            axes.plot([x for x, _, _ in drawn], [y for _, y, _ in drawn], color=colours[name])
+            for x, y, point in drawn:
+                axes.plot(x, y, color=colours[name], marker=markers[point.concurrency])
+        _finish(axes, _TIMES[time], rate_name)
+        _scale(axes)
+    _legend(chart, colours, markers)
+    return chart
+
+
+def trend_chart(results: Sequence[Result]) -> Figure:
+    """A panel for each point of the newest workload, as their scales lie far apart."""
+    results = results[-_RELEASES_SHOWN:]
+    points = results[-1].points[-_TREND_PANELS:]
+    rate, rate_name = _rate_of(points)
+    chart = Figure(figsize=(10, 1.6 + 1.7 * len(points)), layout="constrained")
+    chart.suptitle(f"{rate_name.capitalize()} by release, oldest first", x=0.01, ha="left")
+    panels = chart.subplots(len(points), 1, sharex=True, squeeze=False)[:, 0]
+    for axes, point in zip(panels, points, strict=True):
+        for place, value, colour in _bars(results, point.label, rate):
+            axes.bar_label(
+                axes.bar(place, value, 0.6, color=colour), fmt=f"{value:,.{0 if value > 99 else 1}f}"
+            )
+        axes.set_title(point.label, loc="left", fontsize=10)
+        _finish(axes, "", "")
+        axes.grid(visible=False, axis="x")
+    panels[-1].set_xticks(range(len(results)), [_release_name(result) for result in results], fontsize=8)
+    panels[-1].set_xlim(-0.6, max(len(results), 5) - 0.4)
+    return chart
+
+
+def data_url(chart: Figure) -> str:
+    image = io.BytesIO()
+    chart.savefig(image, format="png", dpi=120)
+    return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
+
+
+def _rate_of(points: Sequence[Point]) -> tuple[str, str]:
+    if any(point.output_tokens for point in points):
+        return "output_tokens_per_s", "output tokens/s"
+    return "requests_per_s", "requests/s"
+
+
+def _scale(axes: Axes) -> None:
+    """A sweep can span three orders of magnitude, and its small points must stay apart."""
+    for name, (low, high) in (("x", axes.dataLim.intervalx), ("y", axes.dataLim.intervaly)):
+        if 0 < low < high / _LOG_FROM:
+            axes.set(**{f"{name}scale": "log", f"{name}lim": (low / 1.4, high * 1.4)})
+        elif high > 0:
+            axes.set(**{f"{name}lim": (0, high * 1.12)})
+    for axis in (axes.xaxis, axes.yaxis):
+        if axis.get_scale() == "log":
+            axis.set_major_locator(LogLocator(subs=(1, 3)))
+            axis.set_minor_locator(NullLocator())
+        axis.set_major_formatter("{x:,g}")
+
+
+def _bars(results: Sequence[Result], label: str, rate: str) -> Iterator[tuple[int, float, str]]:
+    colours = {"breached": _BREACH, "inconclusive": "#999999"}
+    for place, result in enumerate(results):
+        if point := result.point(label):
+            outcome = result.verdict.outcome if result.verdict else ""
+            yield place, figure(point, rate) or 0, colours.get(outcome, _COLOURS[0])
+
+
+def _release_name(result: Result) -> str:
+    digest = short_digest(result.subject.image_digest)[:8] or "no image"
+    outcome = result.verdict.outcome if result.verdict else ""
+    return f"{digest}\n{result.measured_at:%b %d}\n{result.measured_at:%H:%M}\n{outcome}"
+
+
+def _finish(axes: Axes, across: str, up: str) -> None:
+    axes.set(xlabel=across, ylabel=up, axisbelow=True)
+    axes.set_ylim(0, axes.dataLim.ymax * 1.2 if axes.dataLim.ymax > 0 else 1)
+    axes.grid(color="#e5e5e5")
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _legend(chart: Figure, colours: Mapping[str, str], markers: Mapping[int, str]) -> None:
+    keys = {name: Line2D([], [], color=colour) for name, colour in colours.items()}
+    for streams, marker in markers.items():
+        keys[f"concurrency {streams}"] = Line2D([], [], color="#666666", marker=marker, linestyle="")
+    legend = chart.legend(keys.values(), keys, loc="outside lower center", ncols=4, frameon=False)
+    for text in legend.get_texts():
+        # A dollar sign in a service's name is not mathematics.
+        text.set_parse_math(False)

@@ -1,0 +1,107 @@
+"""An OpenAI-compatible server, as the agent on one node reaches it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import SecretStr
+
+from preheat.errors import GateFailed, TransientFault
+from preheat.nodes.node import Node
+from preheat.planning.plan import Plan
+from preheat.record import Record
+
+CHAT = "/v1/chat/completions"
+COMPLETIONS = "/v1/completions"
+EMBEDDINGS = "/v1/embeddings"
+RERANK = "/v1/rerank"
+
+
+class Answer(Record):
+    """One reply. `error` holds the engine's own words when it was not a good one."""
+
+    status: int
+    error: str | None
+    timed_out: bool
+    text: str
+    reasoning: str
+    tool_name: str
+    tool_arguments: str
+    finish_reason: str | None
+    input_tokens: int
+    output_tokens: int
+    ttft_s: float
+    document: Any
+
+    @property
+    def refused(self) -> bool:
+        """The server works, and turned this request down."""
+        return 400 <= self.status < 500 or self.status == 501
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    node: Node
+    url: str
+    """Without /v1."""
+    model: str
+    key: SecretStr | None = None
+    task: Literal["generate", "embed", "rerank"] = "generate"
+    engine: str | None = None
+    max_model_len: int | None = None
+
+    @classmethod
+    def of(cls, node: Node, plan: Plan, url: str | None = None) -> Endpoint:
+        api = plan.api
+        key = node.secrets.require(api.key_secret) if api.key_secret else None
+        return cls(node, url or api.url, api.model, key, api.task, plan.engine, api.max_model_len)
+
+    def call(self, operation: str, on_event: Any = None, **arguments: Any) -> Any:
+        """Each of these operations keeps its own deadline, so the call has none."""
+        key = self.key.get_secret_value() if self.key else None
+        arguments = {"url": self.url, "key": key} | arguments
+        return self.node.call(operation, arguments, timeout=None, on_event=on_event)
+
+    def ask(self, path: str, timeout: float, **fields: Any) -> Answer:
+        reply = self.call("web.ask", path=path, body={"model": self.model, **fields}, timeout=timeout)
+        return Answer.model_validate(reply | {"error": reply["error"] and self.scrub(reply["error"])})
+
+    def generate(self, path: str, prompt: Any, max_tokens: int, timeout: float, **fields: Any) -> Answer:
+        asked = {"messages": [{"role": "user", "content": prompt}]} if path == CHAT else {"prompt": prompt}
+        streamed = {"temperature": 0, "stream": True, "stream_options": {"include_usage": True}}
+        return self.ask(path, timeout, max_tokens=max_tokens, **asked, **streamed, **fields)
+
+    def models(self) -> list[dict[str, Any]]:
+        try:
+            cards = json.loads(self.call("web.get", url=self.url + "/v1/models")["body"])["data"]
+            return [card for card in cards if isinstance(card, dict) and "id" in card]
+        except (ValueError, TypeError, KeyError):
+            return []
+
+    def context_length(self) -> int | None:
+        """The server's own word wins: it may have cut the context to fit its memory."""
+        told = [card.get("max_model_len") for card in self.models() if card["id"] == self.model]
+        return next((length for length in told if isinstance(length, int) and length > 0), self.max_model_len)
+
+    def scrub(self, text: str) -> str:
+        return self.node.secrets.scrub(text)
+
+    def failure(self, what: str, error: str, timed_out: bool) -> GateFailed:
+        message = f"{what} failed: {error}"
+        if timed_out:
+            hint = "If the engine was still compiling, raise request_timeout under [warmup]."
+            return TransientFault(message, node=self.node.name, hint=hint)
+        return GateFailed(message, node=self.node.name, hint=_hint(error))
+
+    def require(self, answer: Answer, what: str) -> Answer:
+        if answer.error:
+            raise self.failure(what, answer.error, answer.timed_out)
+        return answer
+
+
+def _hint(error: str) -> str | None:
+    if error.startswith(("HTTP 401", "HTTP 403")):
+        return "Set PREHEAT_API_KEY to the key that the server was started with."
+    return None

@@ -1,0 +1,123 @@
+"""Measures every point of a workload, one after another."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+
+from preheat.bench.dialect import Dialect, dialect_of
+from preheat.bench.endpoint import Endpoint
+from preheat.bench.engine_tool import EngineTool
+from preheat.bench.load import Load, send_load
+from preheat.bench.points import point_of
+from preheat.bench.records import Point, Result, Shape, Subject
+from preheat.bench.traffic import Traffic, at_rest, others_between
+from preheat.bench.workload import shapes_of
+from preheat.errors import InputError
+from preheat.progress import Progress, Report, human_seconds
+from preheat.spec.gates import Benchmark
+
+_LENGTH_TOLERANCE = 0.05
+
+
+@dataclass
+class Sweep:
+    endpoint: Endpoint
+    subject: Subject
+    settings: Benchmark
+    read_traffic: Callable[[], Traffic]
+    report: Report
+    tool: EngineTool | None = None
+
+    def measure(self) -> Result:
+        began, limit = datetime.now(UTC), self.settings.time_limit
+        shapes, warnings = self._shapes_that_fit()
+        deadline = None if limit is None else time.monotonic() + limit
+        points: list[Point] = []
+        for shape in shapes:
+            left = None if deadline is None else deadline - time.monotonic()
+            if points and limit and left is not None and left <= 0:
+                warnings.append(f"{shape.label}: left out, as the time limit is {human_seconds(limit)}")
+                continue
+            point, load = self._measure(shape, left)
+            points.append(point)
+            warnings += (f"{shape.label}: {doubt}" for doubt in self._doubts(point, load))
+            if load.timed_out and not point.completed:
+                warnings.append("the sweep ended early, as the server had stopped answering")
+                break
+        return Result(
+            measured_at=began,
+            subject=self.subject,
+            settings=self.settings,
+            points=tuple(points),
+            warnings=tuple(warnings),
+        )
+
+    @cached_property
+    def _dialect(self) -> Dialect:
+        return dialect_of(self.endpoint, self.settings.request_timeout)
+
+    def _shapes_that_fit(self) -> tuple[list[Shape], list[str]]:
+        context, fitting, warnings = self.endpoint.context_length(), [], []
+        for shape in shapes_of(self.settings):
+            output = shape.output_len if self.endpoint.task == "generate" else 0
+            if context and shape.prefix_len + shape.input_len + output > context:
+                warnings.append(f"{shape.label}: left out, as the model's context is {context} tokens")
+            else:
+                fitting.append(shape)
+        if not fitting:
+            raise InputError(
+                f"no point of the workload fits the model's context of {context} tokens",
+                hint="Shorten the input, output or prefix length.",
+            )
+        return fitting, warnings
+
+    def _measure(self, shape: Shape, time_limit: float | None) -> tuple[Point, Load]:
+        def progress(finished: int) -> None:
+            done = f"{finished} of " if finished else ""
+            self.report(Progress(f"{shape.label}: {done}{shape.requests} requests"))
+
+        progress(0)
+        # Finding the dialect sends requests, which must not look like another client's.
+        sender = self.tool or self._dialect
+        before = at_rest(self.read_traffic, self.endpoint.node.pause)
+        if isinstance(sender, Dialect):
+            load = send_load(self.endpoint, sender, shape, self.settings, time_limit, progress)
+            unmeasured = 1 if shape.prefix_len else 0
+        else:
+            load, unmeasured = sender.run(shape, self.settings), 1
+        after = at_rest(self.read_traffic, self.endpoint.node.pause)
+        others = others_between(before, after, ours=len(load.samples) + load.failed + unmeasured)
+        return point_of(shape, load, self.settings.goodput, other_clients=others), load
+
+    def _doubts(self, point: Point, load: Load) -> Iterator[str]:
+        sent = point.completed + point.failed
+        if point.failed:
+            yield f"{point.failed} of {sent} requests failed: {next(iter(point.errors), 'no reason given')}"
+        if sent < point.requests:
+            yield f"time ran out after {sent} of {point.requests} requests"
+        if point.requests < point.concurrency:
+            yield f"{point.requests} requests cannot fill {point.concurrency} streams"
+        if point.other_clients:
+            yield "other clients were using the server"
+        if point.saturated and point.client:
+            yield (
+                f"the load generator was saturated ({point.client.cpu_share:.0%} of a core, timers "
+                f"{point.client.lag_ms:.0f} ms late), so the server may be faster than this"
+            )
+        if load.uncounted:
+            yield "the server sent no usage, so each chunk counts as one token"
+        elif point.completed and self.settings.range_ratio == 1 and self.endpoint.task == "generate":
+            yield from _inexact_lengths(point)
+
+
+def _inexact_lengths(point: Point) -> Iterator[str]:
+    for name, tokens, wanted in (
+        ("prompts", point.input_tokens, point.input_len + point.prefix_len),
+        ("replies", point.output_tokens, point.output_len),
+    ):
+        if abs(tokens / point.completed - wanted) > _LENGTH_TOLERANCE * wanted:
+            yield f"{name} averaged {tokens / point.completed:.1f} tokens, not {wanted}"

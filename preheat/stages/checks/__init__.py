@@ -1,0 +1,1 @@
+"""The checks of preflight, one subject a file. Each yields every problem that it finds."""

@@ -1,0 +1,92 @@
+"""How a run ended. `--json` prints this, and the flows return it."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, Self
+
+from preheat.errors import PreheatError
+from preheat.record import Record
+
+Ending = Literal[
+    "deployed", "unchanged", "rolled_back", "failed", "refused", "started", "stopped", "prefetched", "pruned"
+]
+
+
+class Failure(Record):
+    stage: str | None
+    node: str | None
+    message: str
+    hint: str | None
+    log: str | None = None
+
+    @classmethod
+    def of(cls, error: PreheatError) -> Self:
+        return cls(stage=error.stage, node=error.node, message=error.message, hint=error.hint, log=error.log)
+
+    def __str__(self) -> str:
+        return f"{self.node}: {self.message}" if self.node else self.message
+
+
+class Item(Record):
+    """Something on a node that `prune` can remove."""
+
+    key: str
+    node: str
+    what: str
+    bytes: int
+
+
+class Outcome(Record):
+    outcome: Ending
+    exit_code: int = 0
+    service: str | None = None
+    cluster: str | None = None
+    release: str | None = None
+    """The release that serves now. So are `endpoint`, `model` and `image_digest`."""
+    endpoint: str | None = None
+    model: str | None = None
+    image_digest: str | None = None
+    stages: dict[str, float] = {}  # noqa: RUF012
+    downtime_s: float | None = None
+    error: Failure | None = None
+    restore_error: Failure | None = None
+    """Why the previous release could not be restored."""
+    warmup: dict[str, Any] | None = None
+    benchmark: dict[str, Any] | None = None
+    removed: tuple[Item, ...] = ()
+    warnings: tuple[str, ...] = ()
+    run_url: str | None = None
+
+    @classmethod
+    def of_error(cls, error: PreheatError) -> Outcome:
+        if isinstance(error, RunFailed):
+            return error.outcome
+        ending: Ending = "refused" if error.exit_code == 2 else "failed"
+        return cls(outcome=ending, exit_code=error.exit_code, error=Failure.of(error))
+
+    @property
+    def sentence(self) -> str:
+        ending = self.outcome.replace("_", " ")
+        said = f"{self.service or 'preheat'} on {self.cluster}: {ending}"
+        if self.error:
+            said += f": {self.error}"
+        if self.restore_error:
+            said += f". The previous release could not be restored: {self.restore_error}"
+        return said
+
+
+class RunFailed(PreheatError):
+    """A flow did not do what was asked. `outcome` says what serves now."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        assert outcome.error
+        error = outcome.error
+        super().__init__(error.message, node=error.node, hint=error.hint, stage=error.stage, log=error.log)
+        self.outcome = outcome
+        self.exit_code = outcome.exit_code
+
+    def __reduce__(self) -> tuple[type[RunFailed], tuple[Outcome]]:
+        return RunFailed, (self.outcome,)
+
+    def __str__(self) -> str:
+        return self.outcome.sentence

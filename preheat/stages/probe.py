@@ -1,0 +1,39 @@
+"""Asks a running service whether it works, and how busy it is. `/health` alone misses a dead worker."""
+
+from __future__ import annotations
+
+from preheat.bench.endpoint import CHAT, COMPLETIONS, EMBEDDINGS, RERANK, Answer, Endpoint
+from preheat.bench.traffic import traffic_of
+from preheat.nodes.fleet import Fleet
+from preheat.nodes.node import Node
+from preheat.planning.plan import Plan
+from preheat.progress import human_seconds
+from preheat.record import Record
+
+
+class ProbeResult(Record):
+    ok: bool
+    detail: str
+    timed_out: bool = False
+
+
+def probe(node: Node, plan: Plan, timeout: float) -> ProbeResult:
+    """One small real request, from the API node."""
+    answer = smallest_request(Endpoint.of(node, plan), timeout)
+    detail = answer.error or f"answered in {human_seconds(answer.ttft_s)}"
+    return ProbeResult(ok=not answer.error, detail=detail, timed_out=answer.timed_out)
+
+
+def smallest_request(endpoint: Endpoint, timeout: float) -> Answer:
+    if endpoint.task == "embed":
+        return endpoint.ask(EMBEDDINGS, timeout, input=["Hello"])
+    if endpoint.task == "rerank":
+        return endpoint.ask(RERANK, timeout, query="Hello", documents=["Hello"])
+    # Two tokens take a decode step as well as the prefill.
+    answer = endpoint.generate(COMPLETIONS, "One, two,", 2, timeout)
+    return endpoint.generate(CHAT, "Hello", 2, timeout) if answer.status in (404, 405, 501) else answer
+
+
+def requests_in_flight(fleet: Fleet, plan: Plan) -> int | None:
+    """Running and queued, over every rank that serves. None when the engine does not tell."""
+    return traffic_of(fleet, plan).in_flight

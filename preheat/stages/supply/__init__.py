@@ -1,0 +1,1 @@
+"""What the pins, weights and image stages are made of."""

@@ -1,0 +1,61 @@
+"""Building a recipe's image on the build node."""
+
+from __future__ import annotations
+
+import collections
+import io
+import posixpath
+import tarfile
+from pathlib import Path
+
+from preheat.errors import PreheatError
+from preheat.nodes.node import Node
+from preheat.planning.pins import ImagePin
+from preheat.progress import Progress, Report
+from preheat.spec.folders import folder_digest, folder_files
+from preheat.stages.supply.local_images import inspect_image, tag_as_pinned
+
+_TAIL = 40
+
+
+def build(node: Node, pin: ImagePin, image_dir: str | None, report: Report) -> None:
+    folder = Path(image_dir or "")
+    if not image_dir or not folder.is_dir() or "sha256:" + folder_digest(folder) != pin.digest:
+        raise PreheatError(
+            f"cannot build {pin.reference}: its folder has changed or gone since the recipe was read",
+            hint="Deploy again from the recipe's file.",
+        )
+    tail: collections.deque[str] = collections.deque(maxlen=_TAIL)
+
+    def heard(line: str) -> None:
+        if line.strip():
+            tail.append(node.secrets.scrub(line))
+            report(Progress(f"building on {node.name}: {tail[-1].strip()}"))
+
+    arguments = {"builds": posixpath.join(node.data_dir, "builds"), "tag": pin.reference}
+    code = node.call("build.run", arguments, payload=_packed(folder), on_event=heard, timeout=None)
+    if code:
+        message = f"the build of {pin.reference} failed with exit code {code}"
+        last = f": {tail[-1].strip()}" if tail else ""
+        raise PreheatError(message + last, node=node.name, hint=f"Mend {folder}.", log="\n".join(tail))
+    if inspect_image(node, pin.reference) is None:
+        raise PreheatError(
+            f"build.sh did not produce the image {pin.reference}",
+            node=node.name,
+            hint="Make its tag and the recipe's docker_image agree.",
+            log="\n".join(tail),
+        )
+    tag_as_pinned(node, pin.reference, pin)
+
+
+def _packed(folder: Path) -> bytes:
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for path in folder_files(folder):
+            status = path.stat()
+            entry = tarfile.TarInfo(path.relative_to(folder).as_posix())
+            entry.size, entry.mtime = status.st_size, int(status.st_mtime)
+            entry.mode = 0o755 if status.st_mode & 0o100 else 0o644
+            with path.open("rb") as file:
+                archive.addfile(entry, file)
+    return packed.getvalue()
