@@ -1,0 +1,1 @@
+"""Prefect blocks for clusters and credentials."""

@@ -1,0 +1,1 @@
+"""Running the flows from Prefect: the server, schedules, triggers and the webhook."""

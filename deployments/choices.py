@@ -1,0 +1,33 @@
+"""What the forms' dropdowns offer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+from preheat.deployments.forms import Choices
+from preheat.deployments.services import Listed
+from preheat.server.api import Server
+from preheat.server.stored import CLUSTER_BLOCK, CREDENTIALS_BLOCK, block_names
+from preheat.spec.catalogue import catalogue
+from preheat.spec.cluster import LOCAL
+
+
+def choices_of(server: Server, services: Sequence[Listed]) -> Choices:
+    return {
+        "recipe": [*(each.recipe for each in services), *catalogue()],
+        "cluster": [*(each.cluster_ref for each in services), *block_names(server, CLUSTER_BLOCK), LOCAL],
+        "service": sorted({*(each.service for each in services), *_lately_deployed(server)}),
+        "credentials": block_names(server, CREDENTIALS_BLOCK),
+    }
+
+
+def _lately_deployed(server: Server) -> set[str]:
+    """From the server's events: asking the nodes would log in to every cluster."""
+    now = datetime.now(UTC)
+    wanted = {
+        "event": {"name": ["preheat.deployed"]},
+        "occurred": {"since": (now - timedelta(days=90)).isoformat(), "until": now.isoformat()},
+    }
+    page = server.request("POST", "/events/filter", {"filter": wanted, "limit": 50})
+    return {name for event in page["events"] if (name := event["resource"].get("preheat.service"))}

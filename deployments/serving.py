@@ -1,0 +1,109 @@
+"""What `preheat serve` does."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from preheat.blocks.saving import register_blocks, save_if_file_changed
+from preheat.deployments.choices import choices_of
+from preheat.deployments.definitions import definitions
+from preheat.deployments.listener import Listener
+from preheat.deployments.notifications import notifications
+from preheat.deployments.registration import Registered, clear_backlog, register, retire_others, trigger_of
+from preheat.deployments.runner import PatientRunner
+from preheat.deployments.services import Listed, listed_services
+from preheat.deployments.webhook import Watched
+from preheat.errors import InputError, PreheatError
+from preheat.server.api import Server
+from preheat.server.automations import keep_automations, zombie_automation
+from preheat.server.runs import FORMS, create_run
+from preheat.spec.serve_file import ServeFile
+
+_REFRESH_S = 60
+Say = Callable[[str], None]
+
+
+def keep_serving(server: Server, given: ServeFile | None, path: Path, say: Say) -> None:
+    """Without a file, what an earlier file registered is left as it is."""
+    config = given or ServeFile()
+    services = listed_services(config, path)
+    _check_pool(server, config)
+    listener = Listener(config.webhook) if config.webhook else None
+    deployments = _register(server, config, services, say, retiring=given is not None)
+    by_name = {(each.definition.flow_name, each.definition.name): each.id for each in deployments}
+    for listed in services:
+        create_run(server, by_name["supervise", listed.label])
+    if listener:
+        watching = [each for each in services if each.entry.watch]
+        listener.start(server, [Watched(s.service, s.image, by_name["watch", s.label]) for s in watching])
+        say(f"The webhook listens at {listener.url}. Its token is in {listener.token_source}.")
+    threading.Thread(target=_refresh_forms, args=(server, config, services), daemon=True).start()
+    ready = f"Serving {len(deployments)} deployments at {server.ui_url}/deployments"
+    if config.work_pool:
+        _idle(lambda: say(f"{ready}. The workers of the pool {config.work_pool} execute their runs."))
+        return
+    runner = PatientRunner([(each.id, each.definition.name) for each in deployments], config.max_runs)
+    say(ready)
+    try:
+        runner.run()
+    except Exception:
+        # The usual cause is that the server has gone, which this says in one line.
+        server.request("GET", "/health")
+        raise
+
+
+def _register(
+    server: Server, config: ServeFile, services: Sequence[Listed], say: Say, *, retiring: bool
+) -> list[Registered]:
+    prefix = f"preheat {config.name}: "
+    automations = list(notifications(server, config, prefix))
+    register_blocks()
+    for name, cluster in {each.cluster_ref: each.cluster for each in services if each.stores_cluster}.items():
+        if save_if_file_changed(name, cluster):
+            say(f"Stored the cluster block {name}")
+    choices = choices_of(server, services)
+    deployments = [register(server, config, each, choices) for each in definitions(config, services)]
+    for deployment in deployments:
+        full_name = f"{deployment.definition.flow_name}/{deployment.definition.name}"
+        clear_backlog(server, deployment)
+        if deployment.changed and deployment.definition.name != FORMS:
+            say(f"Registered {full_name}")
+        if deployment.definition.trigger:
+            automations.append(trigger_of(deployment, f"{prefix}{deployment.definition.name} on a push"))
+    keep_automations(server, [zombie_automation(), *automations], owning=prefix if retiring else None)
+    for name in retire_others(server, config, deployments) if retiring else ():
+        say(f"Removed {name}, which the file no longer asks for. Nothing was stopped.")
+    return deployments
+
+
+def _check_pool(server: Server, config: ServeFile) -> None:
+    if config.work_pool and not server.request("GET", f"/work_pools/{quote(config.work_pool, safe='')}"):
+        raise InputError(
+            f"work_pool: the server has no pool called {config.work_pool}",
+            hint="Make it with `prefect work-pool create --type process NAME`.",
+        )
+
+
+def _refresh_forms(server: Server, config: ServeFile, services: Sequence[Listed]) -> None:
+    """New blocks and services reach the dropdowns without a restart."""
+    offered = None
+    while True:
+        time.sleep(_REFRESH_S)
+        with suppress(PreheatError):
+            choices = choices_of(server, services)
+            for definition in definitions(config, ()) if choices != offered else ():
+                register(server, config, definition, choices)
+            offered = choices
+
+
+def _idle(announce: Callable[[], None]) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        announce()
+        threading.Event().wait()

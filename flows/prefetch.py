@@ -1,0 +1,63 @@
+"""Put a recipe's weights and image on its nodes, and launch nothing."""
+
+from preheat.nodes.records import Release
+from preheat.spec.sources import LoadedRecipe
+from preheat.stages.outcome import Outcome
+from preheat.stages.prefetched import note_prefetch
+from preheat.stages.preflight import Preflight
+from preheat.stages.preview import likely_nodes, refuse_offline
+from preheat.stages.request import Request, recipe_from
+from preheat.stages.survey import survey
+from preheat.tasks.defining import service_flow
+from preheat.tasks.delivery import deliver
+from preheat.tasks.pins import pin_and_plan
+from preheat.tasks.preflight import preflight
+from preheat.tasks.run import open_run
+
+
+@service_flow("prefetch")
+def prefetch(
+    recipe: str | LoadedRecipe,
+    cluster: str,
+    service: str | None = None,
+    nodes: list[str] | None = None,
+    image: str | None = None,
+    set: list[str] | None = None,
+    update_model: bool = False,
+    verify: bool = False,
+    credentials: str | None = None,
+) -> Outcome:
+    """Fetch a recipe's weights, image and mods ahead of a deploy. What serves now is not disturbed.
+
+    Args:
+        recipe: A catalogue name, or a recipe's file or folder.
+        cluster: A cluster block, a cluster file, or `local`.
+        service: The service's name. Default: the recipe's folder or file stem.
+        nodes: The nodes to fill. Default: those that a deploy would use.
+        image: An image to use in place of the recipe's.
+        set: KEY=VALUE overrides of recipe keys or engine flags.
+        update_model: Take the model's newest commit, not the one in service.
+        verify: Hash every weight file again.
+        credentials: A credentials block. Default: the one named like the cluster, if any.
+    """
+    loaded = recipe_from(recipe, set or (), image=image)
+    request = Request(loaded, service, tuple(nodes) if nodes else None, update_model, force=True)
+    with open_run(cluster, credentials, request.name) as run:
+        refuse_offline(run.fleet.cluster, request)
+        seen = survey(run.fleet)
+        chosen = likely_nodes(run.fleet, request, seen, run.reporter("pins"))
+        draft = pin_and_plan(run, request, chosen, seen)
+        checks = Preflight(
+            run.fleet,
+            draft.plan,
+            draft.pins,
+            loaded,
+            draft.inspections,
+            (),
+            seen.serving_nodes,
+            launching=False,
+        )
+        preflight(run, checks, chosen)
+        note_prefetch(run.fleet.nodes(chosen), Release.of(draft.plan, draft.pins, loaded))
+        deliver(run, draft, loaded, verify=verify)
+        return run.conclude("prefetched", image_digest=draft.pins.image.digest if draft.pins.image else None)

@@ -1,0 +1,43 @@
+"""Deploy a service's recorded recipe with a new image, and change nothing else."""
+
+from preheat.flows.deploy import put_in_service
+from preheat.stages.outcome import Outcome
+from preheat.stages.recorded import current_release
+from preheat.stages.request import Request, recipe_from
+from preheat.stages.survey import survey
+from preheat.tasks.defining import service_flow
+from preheat.tasks.run import open_run
+
+
+@service_flow("redeploy")
+def redeploy(
+    service: str,
+    cluster: str,
+    image: str | None = None,
+    force: bool = False,
+    credentials: str | None = None,
+    seen: int | None = None,
+) -> Outcome:
+    """Move a service to the image that its tag names now. It keeps its recipe, nodes and model commit.
+
+    Args:
+        service: The service's name.
+        cluster: A cluster block, a cluster file, or `local`.
+        image: Another image, such as `repo:tag@sha256:…`. Default: the recorded recipe's.
+        force: Relaunch an unchanged service, or try a rejected digest.
+        credentials: A credentials block. Default: the one named like the cluster, if any.
+        seen: For automation: refuse if the service's record has moved past this sequence number.
+    """
+    with open_run(cluster, credentials, service) as run:
+        state = survey(run.fleet).known(service)
+        current = current_release(state)
+        same_tag = image and image.partition("@")[0] == current.recipe.recipe.docker_image
+        request = Request(
+            current.recipe if same_tag else recipe_from(current.recipe, image=image),
+            service=service,
+            nodes=current.plan.nodes,
+            force=force,
+            image_only=True,
+            pinned_image=image if same_tag else None,
+        )
+        return put_in_service(run, request, state.seq if seen is None else seen)

@@ -1,0 +1,9 @@
+"""A cluster's nodes, for commands that only read and so never import Prefect."""
+
+from preheat.nodes.fleet import Fleet
+from preheat.server.stored import find_cluster, find_secrets
+
+
+def connect(cluster: str) -> Fleet:
+    found = find_cluster(cluster)
+    return Fleet(found, find_secrets(None, found))

@@ -1,0 +1,133 @@
+"""`preheat import`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from preheat.cli import options
+from preheat.cli.import_view import show_grid, show_saved
+from preheat.errors import InputError
+from preheat.planning.planner import nodes_needed
+from preheat.spec.cluster import Cluster
+from preheat.spec.importers.cookbook.config import Cookbook
+from preheat.spec.importers.formats import format_of
+from preheat.spec.importers.imported import Imported, folder_name
+from preheat.spec.importers.saving import save
+from preheat.spec.importers.sparkrun import convert
+from preheat.spec.recipe import Recipe
+
+
+def import_recipes(
+    file: Annotated[list[Path], Parameter(help="Cookbook configs or sparkrun recipes.", negative=())],
+    /,
+    *,
+    out: Annotated[Path | None, Parameter(help="Writes OUT/NAME/recipe.toml for each recipe.")] = None,
+    hw: Annotated[
+        str | None, Parameter(name=["--hw", "--hardware"], help="Only the cells for this hardware.")
+    ] = None,
+    quant: Annotated[str | None, Parameter(help="Only the cells with this quantization.")] = None,
+    strategy: Annotated[str | None, Parameter(help="Only the cells with this strategy.")] = None,
+    variant: Annotated[str | None, Parameter(help="Only the cells for this variant of the model.")] = None,
+    nodes: Annotated[str | None, Parameter(help="Only the cells with this many nodes.")] = None,
+    knob: Annotated[
+        list[str] | None,
+        Parameter(json_list=False, negative=(), help="NAME=VALUE, such as `speculative=mtp`. Repeatable."),
+    ] = None,
+    listing: Annotated[
+        bool, Parameter(name="--list", negative=(), help="Show a config's cells and knobs. Writes nothing.")
+    ] = False,
+    name: Annotated[str | None, Parameter(help="The folder's name, when there is one recipe.")] = None,
+    force: Annotated[bool, Parameter(negative=(), help="Replace a recipe that differs.")] = False,
+    json: options.JsonOption = False,
+) -> None:
+    """Convert an SGLang cookbook config, or sparkrun and eugr YAML, into recipes."""
+    given = {"hw": hw, "variant": variant, "quant": quant, "strategy": strategy, "nodes": nodes}
+    wanted = {key: value for key, value in given.items() if value is not None}
+    if listing:
+        if len(file) != 1 or format_of(file[0]) != "cookbook":
+            raise InputError("--list shows the cells and knobs of one cookbook config")
+        cookbook = Cookbook(file[0])
+        show_grid(cookbook, cookbook.selection(wanted, knob or ())[0], json=json)
+        return
+    if out is None:
+        raise InputError("--out is needed: the folder that the recipes go in")
+    skipped: dict[str, str] = {}
+    recipes = [each for path in file for each in _recipes(path, wanted, knob or (), skipped)]
+    show_saved(save(_named(recipes, name), out.expanduser(), force=force), skipped, json=json)
+
+
+def _recipes(
+    path: Path, wanted: dict[str, str], settings: Sequence[str], skipped: dict[str, str]
+) -> list[Imported]:
+    if format_of(path) == "cookbook":
+        cookbook = Cookbook(path)
+        try:
+            return _cells(cookbook, wanted, settings, skipped)
+        except InputError as error:
+            raise InputError(f"{path}: {error.message}", hint=error.hint) from None
+    if wanted or settings:
+        raise InputError(
+            f"{path}: a sparkrun recipe has no cells or knobs for --{next(iter(wanted), 'knob')}",
+            hint="Edit the imported recipe, or use --set with plan and deploy.",
+        )
+    return [_with_verdict(convert(path))]
+
+
+def _cells(
+    cookbook: Cookbook, wanted: dict[str, str], settings: Sequence[str], skipped: dict[str, str]
+) -> list[Imported]:
+    """A cell that cannot be carried is skipped. A knob that cannot be set refuses the whole import."""
+    cells, picks = cookbook.selection(wanted, settings)
+    recipes, failures = [], dict[str, InputError]()
+    for cell in cells:
+        try:
+            imported = cookbook.convert(cell, picks)
+            if picks and (reason := _planner_refusal(imported)):
+                raise InputError(reason)
+            recipes.append(_with_verdict(imported))
+        except InputError as error:
+            failures[cell.name] = error
+    if failures and (picks or not recipes):
+        narrower = "Choose the other cells with --hw, --quant and --strategy." if recipes else None
+        hints = [*dict.fromkeys(filter(None, (*(each.hint for each in failures.values()), narrower)))]
+        reasons = "".join(f"\n  {cell}: {error.message}" for cell, error in failures.items())
+        raise InputError(f"nothing was written:{reasons}", hint=" ".join(hints) or None)
+    skipped |= {cell: " ".join(filter(None, (each.message, each.hint))) for cell, each in failures.items()}
+    return recipes
+
+
+def _planner_refusal(imported: Imported) -> str | None:
+    recipe, hardware = Recipe.model_validate(imported.table), imported.written_for
+    if hardware is None:
+        return None
+    cluster = Cluster.model_validate({"name": hardware, "hardware": hardware, "nodes": [{"host": "any"}]})
+    try:
+        nodes_needed(recipe, cluster)
+    except InputError as error:
+        return error.message.replace("args: ", "")
+    return None
+
+
+def _with_verdict(imported: Imported) -> Imported:
+    """The author's own settings are written even so, as the file is where they can be mended."""
+    reason = _planner_refusal(imported)
+    if reason is None:
+        return imported
+    notes = (*imported.notes, f"plan and deploy refuse it until this is mended: {reason}")
+    return replace(imported, notes=notes, needs=(*imported.needs, "an edit"))
+
+
+def _named(recipes: list[Imported], name: str | None) -> list[Imported]:
+    if name is None:
+        return recipes
+    if len(recipes) != 1:
+        raise InputError(f"--name names one recipe, and this import gives {len(recipes)}")
+    if folder_name(name) != name:
+        raise InputError(f"--name {shlex.quote(name)} is not a plain folder name; try {folder_name(name)}")
+    return [replace(recipes[0], name=name)]

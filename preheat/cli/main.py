@@ -1,0 +1,127 @@
+"""The `preheat` command. Each subcommand is imported only when it runs, so read-only ones start fast."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import io
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from cyclopts import App, CycloptsError, Group, MissingArgumentError, Parameter
+
+from preheat.cli.output import print_error, print_json
+from preheat.errors import InputError, PreheatError
+
+_INTERRUPTED = 130
+_LAST_EVENTS = 10.0
+_SEE_HELP = "`preheat COMMAND --help` lists the options."
+_NO_CLUSTER = InputError(
+    "no cluster is named",
+    hint="Pass --cluster with a file, a saved name or `local`, or export PREHEAT_CLUSTER.",
+)
+_COMMANDS = {
+    "Deploy": {
+        "demo": ("demo:demo", "Deploy a small model on this machine, ask it a question, and stop it."),
+        "recipes": ("recipes:recipes", "List the catalogue."),
+        "plan": ("plan:plan", "Show what a deploy would run. Changes nothing."),
+        "doctor": ("doctor:doctor", "Report every problem that would stop a deploy."),
+        "prefetch": ("deploying:prefetch", "Put a recipe's weights and image on its nodes."),
+        "deploy": ("deploying:deploy", "Put a recipe into service, or leave the previous release serving."),
+    },
+    "Operate": {
+        "status": ("status:status", "Show each service and its ranks."),
+        "logs": ("logs:logs", "Show the ranks' logs."),
+        "history": ("history:history", "Show what has happened to a service."),
+        "stop": ("lifecycle:stop", "Drain a service and stop it."),
+        "start": ("lifecycle:start", "Start the recorded release, or settle an interrupted deploy."),
+        "rollback": ("lifecycle:rollback", "Go back to the previous release."),
+        "bench": ("bench:bench", "Benchmark a service, or any OpenAI-compatible URL."),
+        "compare": ("compare:compare", "Show two releases or recipes side by side."),
+        "prune": ("prune:prune", "Remove what no current or previous release needs."),
+    },
+    "Set up": {
+        "import": ("importing:import_recipes", "Turn an SGLang cookbook or sparkrun file into recipes."),
+        "cluster init": ("cluster_init:init", "Write a cluster file from what the hosts report."),
+        "cluster save": ("cluster_save:save", "Store a cluster file as a Prefect block."),
+        "server start": ("server:start", "Start the background Prefect server and UI."),
+        "server stop": ("server:stop", "Stop that server."),
+        "serve": ("serve:serve", "Run the server, schedules, triggers and the webhook."),
+        "completion": ("completion:completion", "Print a completion script for bash, zsh or fish."),
+    },
+}
+_FAMILIES = {"cluster": "Write or store a cluster file.", "server": "The background Prefect server and UI."}
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("preheat")
+
+
+def build_app() -> App:
+    app = App(
+        name="preheat",
+        help="Put large language models into service on bare-metal GPU machines.",
+        version=_version,
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    for title, commands in _COMMANDS.items():
+        group = Group.create_ordered(title)
+        for order, (name, (place, summary)) in enumerate(commands.items()):
+            family, _, last = name.rpartition(" ")
+            if family and family not in app:
+                app.command(App(name=family, help=_FAMILIES[family], group=group, sort_key=order))
+            placing: dict[str, Any] = {} if family else {"group": group, "sort_key": order}
+            (app[family] if family else app).command(
+                f"preheat.cli.{place}", name=last, help=summary, **placing
+            )
+    return app
+
+
+def run(words: Sequence[str]) -> int:
+    try:
+        result = build_app()(words, exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        no_cluster = isinstance(error, MissingArgumentError) and "--cluster" in str(error)
+        return _fail(_NO_CLUSTER if no_cluster else InputError(str(error), hint=_SEE_HELP), words)
+    except PreheatError as error:
+        return _fail(error, words)
+    except KeyboardInterrupt:
+        _fail(PreheatError("interrupted"), words)
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    return result if isinstance(result, int) else 0
+
+
+def main() -> None:
+    # Imports make up to a million objects that live on, and collecting among them is wasted time.
+    gc.set_threshold(100_000)
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    code = run(sys.argv[1:])
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    # At exit Prefect sends its last events, and would retry each against a server that has gone.
+    deadline = threading.Timer(_LAST_EVENTS, os._exit, [code])
+    deadline.daemon = True
+    deadline.start()
+    gc.freeze()  # or the interpreter's last collection takes a fifth of a second
+    sys.exit(code)
+
+
+def _fail(error: PreheatError, words: Sequence[str]) -> int:
+    print_error(error.message, node=error.node, hint=error.hint, log=error.log)
+    if "--json" in words:
+        from preheat.stages.outcome import Outcome
+
+        print_json(Outcome.of_error(error).model_dump(mode="json"))
+    return error.exit_code

@@ -1,0 +1,75 @@
+"""`preheat plan`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from preheat.cli import options
+from preheat.cli.output import print_json, print_warning
+from preheat.cli.plan_view import PlanView
+from preheat.planning.planner import make_plan
+from preheat.secrets import API_KEY, Secrets
+from preheat.spec.sources import load_cluster, load_recipe
+from preheat.stages.request import Request
+
+OfflineOption = Annotated[
+    bool, Parameter(name="--offline", help="Open no connection: pin nothing, and assume the nodes' facts.")
+]
+
+
+def plan(
+    recipe: options.RecipeArgument,
+    *,
+    cluster: options.ClusterOption,
+    offline: OfflineOption = False,
+    name: options.NameOption = None,
+    nodes: options.NodesOption = None,
+    image: options.ImageOption = None,
+    sets: options.SetOption = None,
+    env: options.EnvOption = None,
+    update_model: options.UpdateModelOption = False,
+    replace: options.ReplaceOption = False,
+    takeover: options.TakeoverOption = None,
+    force: options.ForceOption = False,
+    no_bench: options.NoBenchOption = False,
+    json: options.JsonOption = False,
+) -> None:
+    """Show what a deploy would launch on each node. Changes nothing."""
+    chosen = options.node_names(nodes)
+    request = Request(
+        recipe=load_recipe(recipe, sets=sets or (), env=env or (), image=image),
+        service=name,
+        nodes=None if chosen is None else tuple(chosen),
+        update_model=update_model,
+        replace=replace,
+        takeover=tuple(takeover or ()),
+        force=force,
+        bench=not no_bench,
+    )
+    view = _offline(request, cluster) if offline else _online(request, cluster)
+    if json:
+        print_json(view.document())
+    else:
+        view.show()
+    for warning in view.plan.warnings:
+        print_warning(f"a deploy will refuse: {warning}" if warning in view.plan.blockers else warning)
+
+
+def _offline(request: Request, ref: str) -> PlanView:
+    cluster, keyed = load_cluster(ref), Secrets().get(API_KEY) is not None
+    planned = make_plan(request.recipe, cluster, service=request.service, nodes=request.nodes, api_key=keyed)
+    return PlanView(planned, cluster, bench=request.bench)
+
+
+def _online(request: Request, ref: str) -> PlanView:
+    # These take most of a second to import, which an offline plan need not pay.
+    from preheat.nodes.fleet import Fleet
+    from preheat.server.stored import find_cluster, find_secrets
+    from preheat.stages.preview import preview
+
+    cluster = find_cluster(ref)
+    with Fleet(cluster, find_secrets(None, cluster)) as fleet:
+        seen = preview(fleet, request)
+    return PlanView(seen.plan, cluster, seen.pins, seen.inspections, bench=request.bench)

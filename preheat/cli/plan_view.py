@@ -1,0 +1,167 @@
+"""A plan, for people and for programs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from rich.table import Table
+from rich.text import Text
+
+from preheat.cli.output import out, printable
+from preheat.planning.command import docker_run
+from preheat.planning.fabric import GID_INDEX
+from preheat.planning.pins import Pins
+from preheat.planning.plan import Plan, RankSpec
+from preheat.progress import human_bytes, human_seconds
+from preheat.spec.cluster import Cluster
+from preheat.spec.hardware import hardware_named
+
+if TYPE_CHECKING:
+    from preheat.nodes.facts import Inspection
+
+
+@dataclass(frozen=True)
+class PlanView:
+    plan: Plan
+    cluster: Cluster
+    pins: Pins | None = None
+    inspections: Mapping[str, Inspection] = field(default_factory=dict)
+    bench: bool = True
+
+    def document(self) -> dict[str, Any]:
+        ranks = [
+            rank.model_dump(mode="json", exclude={"mounts": {"__all__": {"kind"}}})
+            | {"command": docker_run(rank)}
+            for rank in self._ranks()
+        ]
+        image = self.pins and self.pins.image
+        return self.plan.model_dump(mode="json", exclude={"layouts"}) | {
+            "cluster": self.cluster.name,
+            "nodes": self.plan.nodes,
+            "endpoint": self.plan.api.endpoint,
+            "image_digest": image.digest if image else None,
+            "ranks": ranks,
+        }
+
+    def show(self) -> None:
+        plan = self.plan
+        title = "" if plan.title == plan.service else f": {plan.title}"
+        out.print(Text.assemble((printable(plan.service), "bold"), printable(title)))
+        for label, text in self._summary():
+            out.print(Text.assemble((f"  {label:<10}", "cyan"), printable(text)))
+        out.print()
+        out.print(self._table(), soft_wrap=False)
+        for rank in self._ranks():
+            out.print(printable(f"\n# {_name(rank)}, on {rank.node}"), style="bold")
+            out.print(docker_run(rank))
+
+    def _ranks(self) -> list[RankSpec]:
+        """With the image under a name that Docker can pull, as the local tag exists only after a prefetch."""
+        image = self.pins and self.pins.image
+        if not image or not self.plan.image:
+            return list(self.plan.ranks)
+        name = image.reference
+        if image.source == "registry" and "@" not in name:
+            name += f"@{image.digest}"
+        return [rank.model_copy(update={"image": name}) for rank in self.plan.ranks]
+
+    def _summary(self) -> Iterator[tuple[str, str]]:
+        plan, boot = self.plan, self.plan.boot
+        yield (
+            "cluster",
+            f"{self.cluster.name}: {len(plan.nodes)} of {len(self.cluster.nodes)} {plan.hardware} nodes",
+        )
+        yield (
+            "engine",
+            f"{plan.engine}, as {'a process' if plan.runtime == 'process' else 'a container'} on each",
+        )
+        if plan.image:
+            yield "image", self._image()
+        yield from self._weights()
+        key = f", with the key in {plan.api.key_secret}" if plan.api.key_secret else ""
+        yield "endpoint", f"{plan.api.endpoint}, model {plan.api.model}{key}"
+        deadlines = f"{human_seconds(boot.cold_timeout)} cold, {human_seconds(boot.warm_timeout)} warm"
+        yield "boot", f"{deadlines}, {boot.attempts} attempt{'s' * (boot.attempts > 1)}"
+        yield "gates", self._gates()
+        for assumption in plan.assumed:
+            yield "assumed", assumption
+        if self.pins:
+            yield "plan", plan.fingerprint[:12]
+
+    def _image(self) -> str:
+        pin = self.pins and self.pins.image
+        if not pin:
+            return str(self.plan.image)
+        origin = {"registry": "", "built": f", built on {pin.holder}", "node": f", held by {pin.holder}"}
+        return f"{pin.reference} ({pin.digest[:19]}{origin[pin.source]})"
+
+    def _weights(self) -> Iterator[tuple[str, str]]:
+        path = self.plan.layouts[0].model_path
+        sizes = {(pin.repo, pin.commit): pin.size for pin in (self.pins.models if self.pins else ())}
+        if path:
+            yield "model", f"{path}, already on the nodes"
+        total = 0
+        for number, weights in enumerate(self.plan.weights, start=bool(path)):
+            revision = weights.revision or ""
+            size = sizes.get((weights.repo, revision), 0)
+            total += size
+            detail = f" ({revision[:12]}, {human_bytes(size)})" if size else revision and f"@{revision}"
+            yield "draft" if number else "model", weights.repo + detail
+        memory = hardware_named(self.plan.hardware).gpu_memory_gb
+        if total and memory and not path:
+            share = total / self.plan.gpus
+            used = f"{share / (memory * 1e9):.0%} of its {memory} GB"
+            yield "memory", f"about {human_bytes(share)} of files a GPU, {used}, before the KV cache"
+
+    def _gates(self) -> str:
+        api, warmup = self.plan.api, self.plan.warmup
+        probes = {
+            api.task: api.task != "generate",
+            f"expects {warmup.expect!r}": bool(warmup.expect),
+            "tool calls": api.tools if warmup.tools is None else warmup.tools,
+            "images": api.images if warmup.images is None else warmup.images,
+        }
+        extra = ", ".join(name for name, wanted in probes.items() if wanted)
+        gates = ["health", f"warmup ({extra})" if extra else "warmup"]
+        return ", ".join([*gates, "benchmark"] if self.bench and self.plan.benchmark.enabled else gates)
+
+    def _table(self) -> Table:
+        table = Table(box=None, padding=(0, 0, 0, 2), header_style="cyan")
+        for header in ("rank", "node", "fabric", "GPUs", "RDMA", "ports"):
+            table.add_column(header, overflow="fold")
+        for rank in self.plan.ranks:
+            host = self.cluster.node(rank.node).host
+            node = rank.node if host == rank.node else f"{rank.node} ({host})"
+            fabric = (
+                f"{self.plan.layout(rank.node).fabric_ip} {rank.env.get('GLOO_SOCKET_IFNAME', '')}".strip()
+            )
+            devices = ("-", "-") if rank.role == "router" else (self._gpus(rank.node), _rdma(rank))
+            cells = (rank.label, node, fabric, *devices, " ".join(map(str, rank.ports)) or "-")
+            table.add_row(*(Text(printable(cell)) for cell in cells))
+        return table
+
+    def _gpus(self, node: str) -> str:
+        hardware, seen = hardware_named(self.plan.hardware), self.inspections.get(node)
+        if hardware.vendor is None:
+            return "-"
+        if seen is None:
+            count = self.cluster.gpus_per_node or hardware.gpus_per_node
+            return f"{count} x {hardware.gpu_memory_gb} GB (assumed)"
+        kinds = Counter((gpu.name, gpu.memory_bytes or seen.memory_bytes or 0) for gpu in seen.gpus)
+        found = [f"{count} x {name} {human_bytes(memory)}" for (name, memory), count in kinds.items()]
+        return ", ".join([*(found or ["none found"]), *([f"driver {seen.driver}"] if seen.driver else [])])
+
+
+def _name(rank: RankSpec) -> str:
+    return "the router" if rank.role == "router" else f"rank {rank.label}"
+
+
+def _rdma(rank: RankSpec) -> str:
+    devices = [name for name in rank.env.get("NCCL_IB_HCA", "").lstrip("=").split(",") if name]
+    if not devices:
+        return "to be detected" if "/dev/infiniband" in rank.options.devices else "-"
+    names = ",".join(devices) if len(devices) < 3 else f"{devices[0]} and {len(devices) - 1} more"
+    return f"{names}, GID {rank.env[GID_INDEX]}" if GID_INDEX in rank.env else names

@@ -1,0 +1,132 @@
+"""Running a flow from the command line, and saying how it ended."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import logging
+import os
+import shlex
+import signal
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+import httpx
+from rich.text import Text
+
+from preheat import progress
+from preheat.cli.live import Display
+from preheat.cli.output import err, out, print_error, print_json, print_warning, printable
+from preheat.errors import PreheatError
+from preheat.progress import human_bytes, human_seconds
+from preheat.server.choice import ensure_server
+from preheat.stages.outcome import Failure, Outcome, RunFailed
+
+_HEADLINES = {
+    "deployed": "{service} is deployed",
+    "unchanged": "{service} is unchanged, and nothing was restarted",
+    "started": "{service} is started",
+    "stopped": "{service} is stopped",
+    "prefetched": "{service} is prefetched",
+    "rolled_back": "{service} is rolled back",
+    "refused": "refused: nothing was changed",
+    "failed": "{service} failed",
+    "pruned": "pruned",
+}
+
+
+@contextlib.contextmanager
+def flows_running() -> Iterator[Display]:
+    """Inside, flows may be imported and called: the server is up, and their progress is shown."""
+    ensure_server(err.print)
+    # Prefect's own lines are in the UI. Here they would bury the progress.
+    for setting in ("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "PREFECT_LOGGING_INTERNAL_LEVEL"):
+        os.environ.setdefault(setting, "CRITICAL")
+    logging.raiseExceptions = False
+    # An operator's SSH session may not last as long as a boot.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    with Display() as display:
+        heard = progress.listener.set(display)
+        try:
+            yield display
+        finally:
+            progress.listener.reset(heard)
+
+
+def run_flow(name: str, /, **parameters: Any) -> Outcome:
+    """Call `preheat.flows.NAME.NAME`."""
+    with flows_running() as display:
+        flow = getattr(import_module(f"preheat.flows.{name}"), name)
+        gc.freeze()
+        from prefect.exceptions import TerminationSignal
+
+        display.expect_run()
+        try:
+            outcome: Outcome = flow(**parameters)
+        except RunFailed as failure:
+            return failure.outcome
+        except TerminationSignal:
+            raise KeyboardInterrupt from None
+        except httpx.HTTPError as error:
+            if not isinstance(display.outcome, Outcome):
+                raise PreheatError(
+                    f"the Prefect server did not take the run: {_first_line(error)}",
+                    hint="Try again, unset PREFECT_API_URL, or reset preheat's own: `preheat server stop`.",
+                ) from error
+            print_warning(f"the Prefect server did not record the end of this run: {_first_line(error)}")
+            return display.outcome
+        return outcome
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__
+
+
+def report_outcome(outcome: Outcome, cluster: str, json: bool) -> int:
+    """Returns the exit code."""
+    for lead, failure in (
+        ("", outcome.error),
+        ("the previous release could not be restored: ", outcome.restore_error),
+    ):
+        if failure:
+            _print_failure(lead, failure, outcome.service, cluster)
+    console = err if json or outcome.exit_code else out
+    headline = _HEADLINES[outcome.outcome].format(service=outcome.service)
+    if outcome.exit_code == 3:
+        headline += ", and is DOWN"
+    elif outcome.exit_code and outcome.outcome == "rolled_back":
+        headline = f"the change failed, and {headline}"
+    console.print(Text(printable(headline), style="bold red" if outcome.exit_code else "bold green"))
+    for label, value in _details(outcome):
+        console.print(f"  {label:<10}{printable(value)}")
+    if json:
+        print_json(outcome.model_dump(mode="json"))
+    return outcome.exit_code
+
+
+def _print_failure(lead: str, failure: Failure, service: str | None, cluster: str) -> None:
+    named = f"preheat logs {shlex.quote(service or 'SERVICE')} --cluster {shlex.quote(cluster)}"
+    hint = failure.hint and failure.hint.replace("preheat logs SERVICE", named)
+    print_error(f"{lead}{failure}", hint=hint, log=failure.log)
+
+
+def _details(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    if outcome.endpoint:
+        yield "serving", f"{outcome.model} at {outcome.endpoint}/v1 (release {outcome.release})"
+    if warmup := outcome.warmup:
+        yield "asked", warmup["question"]
+        yield (
+            "answer",
+            f"{' '.join(warmup['answer'].split())[:200]} (first token in {warmup['ttft_s']:.2f} s)",
+        )
+    if outcome.benchmark and outcome.benchmark.get("summary"):
+        yield "benchmark", str(outcome.benchmark["summary"])
+    if outcome.removed:
+        yield "removed", human_bytes(sum(item.bytes for item in outcome.removed))
+    if outcome.downtime_s is not None:
+        yield "downtime", human_seconds(outcome.downtime_s)
+    if outcome.outcome in ("deployed", "started", "prefetched"):
+        width = max(map(len, outcome.stages))
+        for number, (name, took) in enumerate(outcome.stages.items()):
+            yield "" if number else "stages", f"{name:<{width}} {human_seconds(took):>9}"

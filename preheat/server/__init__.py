@@ -1,0 +1,1 @@
+"""Finding, starting and reading the Prefect server. Only `attach` and `process` import Prefect."""

@@ -1,0 +1,73 @@
+"""Automations that the server runs for preheat."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from preheat.server.api import Server
+from preheat.server.runs import FLOWS
+from preheat.server.settings import HEARTBEAT_S
+
+Automation = dict[str, Any]
+
+# Other flows on a shared server may beat more slowly, and are not ours to judge.
+# A tag would say so more simply, but every task of a tagged run asks the server for a concurrency slot.
+OUR_RUNS = {
+    "match": {
+        "prefect.resource.id": "prefect.flow-run.*",
+        "prefect.resource.name": [f"{flow} *" for flow in FLOWS],
+    },
+    "match_related": {"prefect.resource.role": "flow", "prefect.resource.name": list(FLOWS)},
+}
+_MISSED_HEARTBEATS = 3
+
+
+def on_each_event(which: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "event", "posture": "Reactive", "threshold": 1, "within": 0, **which}
+
+
+def zombie_automation(silence_s: float = _MISSED_HEARTBEATS * HEARTBEAT_S) -> Automation:
+    return {
+        "name": "preheat: crash zombie runs",
+        "description": "A run whose process was killed would otherwise stay Running for ever.",
+        "trigger": {
+            "type": "event",
+            "posture": "Proactive",
+            **OUR_RUNS,
+            "after": ["prefect.flow-run.heartbeat"],
+            "expect": ["prefect.flow-run.*"],
+            "for_each": ["prefect.resource.id"],
+            "threshold": 1,
+            "within": silence_s,
+        },
+        "actions": [
+            {"type": "change-flow-run-state", "state": "CRASHED", "message": "Its heartbeat stopped."}
+        ],
+    }
+
+
+def keep_automations(server: Server, wanted: Sequence[Automation], *, owning: str | None = None) -> None:
+    """Create or update each by name. Others whose names start with `owning` are deleted."""
+    present = {found["name"]: found for found in server.request("POST", "/automations/filter", {})}
+    for automation in wanted:
+        found = present.pop(automation["name"], None)
+        if found is None:
+            server.request("POST", "/automations/", automation)
+        elif not _includes(found, automation):
+            server.request("PUT", f"/automations/{found['id']}", automation)
+    for name, found in present.items():
+        if owning and name.startswith(owning):
+            server.request("DELETE", f"/automations/{found['id']}")
+
+
+def _includes(found: Any, wanted: Any) -> bool:
+    """The server adds defaults to what it stores, and keeps lists of names as sets."""
+    if isinstance(wanted, dict):
+        return isinstance(found, dict) and all(
+            _includes(found.get(key), part) for key, part in wanted.items()
+        )
+    if isinstance(wanted, list):
+        same_size = isinstance(found, list) and len(found) == len(wanted)
+        return same_size and all(any(_includes(one, part) for one in found) for part in wanted)
+    return bool(found == wanted)

@@ -1,0 +1,135 @@
+"""Clusters and secrets that are kept as Prefect blocks, read over the REST API."""
+
+from __future__ import annotations
+
+import os
+import re
+import textwrap
+from contextlib import suppress
+from typing import Any
+from uuid import uuid4
+
+from pydantic import SecretStr
+
+from preheat import secrets
+from preheat.errors import InputError
+from preheat.secrets import Secrets
+from preheat.server.api import Server, ServerUnreachable
+from preheat.server.choice import existing_server
+from preheat.spec.cluster import LOCAL, Cluster
+from preheat.spec.reading import validated
+from preheat.spec.sources import UnknownCluster, load_cluster, saved_cluster_file
+
+CLUSTER_BLOCK = "preheat-cluster"
+CREDENTIALS_BLOCK = "preheat-credentials"
+BLOCK_NAME = re.compile(r"[a-z0-9][a-z0-9-]*")
+
+_COPY_HEADER = "# A copy of a Prefect block. Change it in the UI or with `preheat cluster save`, not here.\n"
+_SECRET_FIELDS = {
+    "hf_token": secrets.HUB_TOKEN,
+    "api_key": secrets.API_KEY,
+    "registry_user": secrets.REGISTRY_USER,
+    "registry_password": secrets.REGISTRY_PASSWORD,
+    "ssh_key": secrets.SSH_KEY,
+    "ssh_passphrase": secrets.SSH_PASSPHRASE,
+}
+
+
+def find_cluster(ref: str, server: Server | None = None) -> Cluster:
+    """`ref` is `local`, a file, a block or a saved name. With no server up, a block's last copy stands in."""
+    if ref == LOCAL or os.path.isfile(ref) or not BLOCK_NAME.fullmatch(ref):
+        return load_cluster(ref)
+    server = server or existing_server()
+    try:
+        table = _block(server, CLUSTER_BLOCK, ref)
+    except ServerUnreachable:
+        if not saved_cluster_file(ref).exists():
+            raise
+        table = None
+    if table is None:
+        return _saved_cluster(ref, server)
+    cluster = validated(Cluster, {"name": ref, **table}, f"the cluster block {ref}")
+    with suppress(OSError):
+        keep_copy(ref, cluster)
+    return cluster
+
+
+def find_secrets(block_name: str | None, cluster: Cluster, server: Server | None = None) -> Secrets:
+    """The named credentials block, or else the one that has the cluster's name, if there is one."""
+    server = server or existing_server()
+    if block_name is None:
+        with suppress(ServerUnreachable):
+            return _secrets(_block(server, CREDENTIALS_BLOCK, as_block_name(cluster.name)) or {})
+        return Secrets()
+    table = _block(server, CREDENTIALS_BLOCK, block_name)
+    if table is None:
+        known = ", ".join(block_names(server, CREDENTIALS_BLOCK)) or "none"
+        raise InputError(
+            f"there is no credentials block called {block_name}",
+            hint=f"Add it under Blocks in the Prefect UI. Known: {known}.",
+        )
+    return _secrets(table)
+
+
+def as_block_name(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
+
+
+def block_names(server: Server | None, kind: str) -> list[str]:
+    documents = server and server.request("GET", f"/block_types/slug/{kind}/block_documents")
+    return sorted(document["name"] for document in documents or () if document["name"])
+
+
+def keep_copy(name: str, cluster: Cluster) -> None:
+    """A file that a person wrote at the same place is left alone."""
+    import tomlkit
+
+    path = saved_cluster_file(name)
+    text = _COPY_HEADER + tomlkit.dumps(_filled(cluster.model_dump(mode="json", exclude_defaults=True)))
+    before = path.read_text(errors="replace") if path.exists() else _COPY_HEADER
+    if before != text and before.startswith(_COPY_HEADER):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{uuid4().hex}")
+        draft.write_text(text)
+        draft.replace(path)
+
+
+def _saved_cluster(name: str, server: Server | None) -> Cluster:
+    try:
+        return load_cluster(name)
+    except UnknownCluster as error:
+        if blocks := block_names(server, CLUSTER_BLOCK):
+            error.hint = f"Cluster blocks: {', '.join(blocks)}. {error.hint}"
+        raise
+
+
+def _block(server: Server | None, kind: str, name: str) -> dict[str, Any] | None:
+    if server is None or not BLOCK_NAME.fullmatch(name):
+        return None
+    path = f"/block_types/slug/{kind}/block_documents/name/{name}?include_secrets=true"
+    document = server.request("GET", path)
+    if document is None:
+        return None
+    # An empty value means something in [env], but elsewhere it is a field of the form that was left blank.
+    data = {key: value for key, value in document["data"].items() if key != "block_type_slug"}
+    return {**_filled(data, blank=(None, "")), **({"env": _filled(data["env"])} if data.get("env") else {})}
+
+
+def _filled(value: Any, blank: tuple[object, ...] = (None,)) -> Any:
+    if isinstance(value, dict):
+        return {key: _filled(inner, blank) for key, inner in value.items() if inner not in blank}
+    return [_filled(inner, blank) for inner in value] if isinstance(value, list) else value
+
+
+def _secrets(table: dict[str, Any]) -> Secrets:
+    values = {name: str(value) for name, value in table.get("secrets", {}).items()}
+    values |= {name: table[field] for field, name in _SECRET_FIELDS.items() if field in table}
+    if secrets.SSH_KEY in values:
+        values[secrets.SSH_KEY] = _with_line_breaks(values[secrets.SSH_KEY])
+    return Secrets({name: SecretStr(value) for name, value in values.items()})
+
+
+def _with_line_breaks(key: str) -> str:
+    """A browser drops the line breaks of a key that is pasted into a password field."""
+    flat = re.fullmatch(r"\s*(-----BEGIN [A-Z ]+-----)([A-Za-z0-9+/= ]+)(-----END [A-Z ]+-----)\s*", key)
+    return "\n".join([flat[1], *textwrap.wrap(flat[2].replace(" ", ""), 64), flat[3], ""]) if flat else key

@@ -1,0 +1,1 @@
+"""Prefect tasks: each owns one stage's retries, progress and artifacts."""

@@ -1,0 +1,89 @@
+"""The benchmark gate of a deploy, and a measurement on request."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from prefect.artifacts import create_image_artifact, create_table_artifact
+
+from preheat.bench.records import Result
+from preheat.bench.store import stored_results, trend_of
+from preheat.bench.tables import points_grid
+from preheat.errors import GateFailed
+from preheat.nodes.records import Release
+from preheat.planning.names import slug
+from preheat.progress import Progress, Report
+from preheat.spec.gates import Benchmark
+from preheat.stages.benchmark import Judgement, judge_release
+from preheat.stages.benchmark_request import measure_release, measure_url
+from preheat.tasks.defining import stage_task
+from preheat.tasks.run import Run
+
+_STAGE = "benchmark"
+
+
+@stage_task("benchmark gate")
+def benchmark_release(run: Run, release: Release, previous: Release | None) -> Judgement:
+    """Raises GateFailed for a breach that a second measurement confirmed."""
+    with run.timed(_STAGE) as report:
+        judgement = judge_release(run.fleet, release, previous, report)
+        verdict = judgement.verdict
+        if judgement.result:
+            for warning in judgement.result.warnings:
+                report(Progress(warning, warning=True))
+            _publish(judgement.result, judgement.earlier, report)
+        if verdict.outcome == "breached":
+            raise GateFailed(
+                f"the benchmark failed twice: {verdict.reason}",
+                hint=(
+                    f"`preheat compare {release.plan.service}` shows what changed. To accept it, deploy "
+                    "with --force --no-bench, or change the limits under [benchmark]."
+                ),
+                log="\n".join(breach.message for breach in verdict.breaches[1:]) or None,
+            )
+        doubtful = verdict.outcome == "inconclusive"
+        report(
+            Progress(f"{'the benchmark is ' * doubtful}{verdict.outcome}: {verdict.reason}", warning=doubtful)
+        )
+    return judgement
+
+
+@stage_task("measure")
+def measure_service(run: Run, release: Release, settings: Benchmark) -> Result:
+    with run.timed(_STAGE) as report:
+        earlier = stored_results(run.fleet.nodes(release.plan.nodes), release.plan.service)
+        result = measure_release(run.fleet, release, settings, report)
+        _publish(result, earlier, report)
+    return result
+
+
+@stage_task("measure")
+def measure_address(run: Run, url: str, model: str | None, settings: Benchmark) -> Result:
+    with run.timed(_STAGE) as report:
+        result = measure_url(url, model, settings, run.fleet.secrets, report)
+        _publish(result, (), report)
+    return result
+
+
+def _publish(result: Result, earlier: Sequence[Result], report: Report) -> None:
+    """Descriptions are markdown, so they hold no text of the user's."""
+    key = "benchmark-" + re.sub("[._]", "-", slug(result.subject.service or "url"))
+    try:
+        grid, trend = points_grid(result), trend_of(earlier, result)
+        rows = [dict(zip(grid.heads, row, strict=True)) for row in grid.rows]
+        create_table_artifact(
+            rows, key, f"Benchmark: {result.verdict.outcome if result.verdict else 'on request'}"
+        )
+        # One point is no curve, and the plotting library takes a second to load.
+        if len(result.points) > 1 or len(trend) > 1:
+            from preheat.bench.charts import data_url, latency_chart, trend_chart
+
+            create_image_artifact(
+                data_url(latency_chart({"": result})), f"{key}-latency", "Throughput against latency"
+            )
+            if len(trend) > 1:
+                create_image_artifact(data_url(trend_chart(trend)), f"{key}-trend", "Throughput by release")
+    except Exception as error:
+        # A chart is never worth a rollback.
+        report(Progress(f"the benchmark's artifacts were not published: {error!r}", warning=True))

@@ -1,0 +1,31 @@
+"""Pinning the image and the models, and planning with them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from preheat.progress import Progress
+from preheat.stages.admission import refuse_rejected
+from preheat.stages.preview import Preview
+from preheat.stages.request import Request
+from preheat.stages.survey import Survey
+from preheat.tasks.defining import stage_task
+from preheat.tasks.publishing import publish_plan
+from preheat.tasks.run import Run
+
+
+def pin_and_plan(run: Run, request: Request, nodes: Sequence[str], seen: Survey) -> Preview:
+    @stage_task("pins")
+    def pins() -> Preview:
+        with run.timed("pins") as report:
+            draft = Preview(run.fleet, request, nodes, seen, report)
+            for warning in draft.plan.warnings:
+                report(Progress(warning, warning=True))
+            publish_plan(draft.plan)
+            refuse_rejected(seen.state(request.name), draft, request, report)
+            models = [f"{model.repo}@{model.commit[:12]}" for model in draft.pins.models]
+            image = [f"image {draft.pins.image.digest[:19]}"] if draft.pins.image else []
+            report(Progress(", ".join([*models, *image])))
+            return draft
+
+    return pins()

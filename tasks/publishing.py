@@ -1,0 +1,90 @@
+"""What a run leaves in Prefect: its plan, timeline and diagnosis, and an event."""
+
+from __future__ import annotations
+
+import contextvars
+from concurrent.futures import wait
+
+from prefect.artifacts import create_markdown_artifact
+from prefect.events import emit_event
+
+from preheat.nodes.fleet import in_background
+from preheat.planning.command import docker_run
+from preheat.planning.names import slug
+from preheat.planning.plan import Plan
+from preheat.stages.outcome import Failure, Outcome
+from preheat.stages.timeline import Timeline
+from preheat.tasks.markdown import block, inline
+
+_BAR_WIDTH = 40
+_PATIENCE = 5.0
+
+
+def publish_plan(plan: Plan) -> None:
+    weights = [f"- {inline(each.repo)} at {inline(each.revision or 'main')}" for each in plan.weights]
+    ranks = [
+        f"### Rank {rank.label} on {inline(rank.node)}\n\n{block(docker_run(rank))}" for rank in plan.ranks
+    ]
+    about = f"{inline(plan.title)}: {plan.engine} on {plan.hardware}, fingerprint {plan.fingerprint[:12]}"
+    _publish(
+        "plan", about, "\n\n".join([f"# Plan for {inline(plan.service)}", about, "\n".join(weights), *ranks])
+    )
+
+
+def publish_outcome(outcome: Outcome, timeline: Timeline) -> None:
+    if outcome.error:
+        failures = [
+            ("Diagnosis", outcome.error),
+            ("The previous release did not come back", outcome.restore_error),
+        ]
+        _publish(
+            "diagnosis",
+            inline(str(outcome.error)[:300]),
+            "\n\n".join(_diagnosis(title, failure) for title, failure in failures if failure),
+        )
+    if timeline.spans:
+        _publish(
+            "timeline",
+            "When each stage ran, on each node",
+            f"# Timeline\n\n{inline(outcome.sentence)}\n\n{block(_bars(timeline))}",
+        )
+    names = [name for name in (outcome.cluster, outcome.service) if name]
+    emit_event(
+        f"preheat.{outcome.outcome}",
+        resource={
+            "prefect.resource.id": ".".join(["preheat.service", *map(slug, names)]),
+            "prefect.resource.name": " on ".join(reversed(names)),
+            **({"preheat.service": outcome.service} if outcome.service else {}),
+        },
+        payload={
+            "message": outcome.sentence,
+            **outcome.model_dump(mode="json", exclude={"warmup", "benchmark", "warnings", "removed"}),
+        },
+    )
+
+
+def _diagnosis(title: str, failure: Failure) -> str:
+    parts = [f"# {title}", f"Stage: {inline(failure.stage or 'none')}", block(str(failure))]
+    parts += [f"**What to do:** {inline(failure.hint)}"] if failure.hint else []
+    return "\n\n".join([*parts, *([block(failure.log)] if failure.log else [])])
+
+
+def _bars(timeline: Timeline) -> str:
+    spans = sorted(timeline.spans, key=lambda span: span.start)
+    scale = _BAR_WIDTH / max(span.end for span in spans)
+    titles = [f"{span.stage} {span.node or ''}" for span in spans]
+    rows = []
+    for title, span in zip(titles, spans, strict=True):
+        bar = " " * round(span.start * scale) + "█" * max(round((span.end - span.start) * scale), 1)
+        row = f"{title:{max(map(len, titles))}} {bar:{_BAR_WIDTH + 1}} {span.end - span.start:7.1f} s"
+        rows.append(row if span.ok else f"{row} failed")
+    return "\n".join(rows)
+
+
+def _publish(key: str, description: str, markdown: str) -> None:
+    """A server that is slow or away must neither fail a deploy nor hold it up."""
+    context = contextvars.copy_context()
+    wait(
+        [in_background(lambda: context.run(lambda: create_markdown_artifact(markdown, key, description)))],
+        _PATIENCE,
+    )

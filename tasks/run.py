@@ -1,0 +1,138 @@
+"""One flow run: its nodes, its progress and its ending."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
+
+from prefect.context import TagsContext
+from prefect.futures import PrefectFuture, as_completed, wait
+from prefect.runtime import flow_run
+
+from preheat import progress
+from preheat.blocks.lookup import find_cluster, find_secrets
+from preheat.errors import PreheatError
+from preheat.nodes.fleet import Fleet
+from preheat.nodes.records import Release
+from preheat.progress import Progress, Report
+from preheat.server.attach import current_server
+from preheat.stages.outcome import Ending, Failure, Outcome, RunFailed
+from preheat.stages.timeline import Span, Timeline
+from preheat.tasks.live import LiveProgress
+from preheat.tasks.publishing import publish_outcome
+
+Result = TypeVar("Result")
+
+
+class Run:
+    def __init__(self, fleet: Fleet, service: str | None) -> None:
+        self.fleet = fleet
+        self.service = service
+        self.prefix = ""
+        """Put before stage names, to tell the way back from the way there."""
+        self.timeline = Timeline()
+        self.warnings: list[str] = []
+        self._listener = progress.listener.get()
+        server = current_server()
+        self.url = server.run_url(flow_run.id) if server and flow_run.id else None
+        if self._listener and self.url:
+            self._listener.run_began(self.url)
+
+    def reporter(self, stage: str, node: str | None = None) -> Report:
+        """For work that is not timed as a stage of its own."""
+        live = LiveProgress(_title(stage, node), None)
+        live.end(True)
+        return self._reporter(stage, node, live)
+
+    @contextlib.contextmanager
+    def timed(self, stage: str, node: str | None = None, limit: float | None = None) -> Iterator[Report]:
+        """Time a stage, show its progress, and name it in any error."""
+        stage, start, ok = self.prefix + stage, self.timeline.now(), False
+        live = LiveProgress(_title(stage, node), limit)
+        if self._listener:
+            self._listener.stage_began(stage, node)
+        try:
+            yield self._reporter(stage, node, live)
+            ok = True
+        except PreheatError as error:
+            error.stage = error.stage or stage
+            raise
+        finally:
+            live.end(ok)
+            self.timeline.spans.append(Span(stage, node, start, self.timeline.now(), ok))
+            if self._listener:
+                self._listener.stage_ended(stage, node, self.timeline.now() - start, ok)
+
+    def join(self, futures: Sequence[PrefectFuture[Result]], *, fail_fast: bool = False) -> list[Result]:
+        """Wait for submitted tasks. `fail_fast` cuts the rest off at the first failure, as Ctrl-C does."""
+        try:
+            for future in as_completed(list(futures)):
+                if fail_fast:
+                    future.result()
+        except BaseException:
+            self.fleet.interrupt()
+            wait(list(futures), timeout=5)
+            raise
+        return [future.result() for future in futures]
+
+    def conclude(self, ending: Ending, serving: Release | None = None, **fields: Any) -> Outcome:
+        if serving:
+            api = serving.plan.api
+            fields |= {"release": serving.id, "endpoint": api.endpoint, "model": api.model}
+            fields |= {"image_digest": serving.image_digest}
+        outcome = Outcome(
+            outcome=ending,
+            service=self.service or None,
+            cluster=self.fleet.cluster.name,
+            stages=self.timeline.seconds(),
+            warnings=tuple(self.warnings),
+            run_url=self.url,
+            **fields,
+        )
+        if self._listener:
+            self._listener.run_ended(outcome)
+        publish_outcome(outcome, self.timeline)
+        return outcome
+
+    def failed(self, error: PreheatError, serving: Release | None = None, **fields: Any) -> RunFailed:
+        ending: Ending = fields.pop("ending", "refused" if error.exit_code == 2 else "failed")
+        fields.setdefault("exit_code", error.exit_code)
+        return RunFailed(self.conclude(ending, serving, error=self.failure(error), **fields))
+
+    def failure(self, error: PreheatError) -> Failure:
+        fields = Failure.of(error).model_dump()
+        return Failure(**{name: text and self.fleet.secrets.scrub(text) for name, text in fields.items()})
+
+    def _reporter(self, stage: str, node: str | None, live: LiveProgress) -> Report:
+        def report(update: Progress) -> None:
+            update = dataclasses.replace(update, text=self.fleet.secrets.scrub(update.text))
+            if update.warning:
+                if update.text in self.warnings:
+                    return
+                self.warnings.append(update.text)
+            live.update(update)
+            if self._listener:
+                self._listener.stage_progressed(stage, node, update)
+
+        return report
+
+
+@contextlib.contextmanager
+def open_run(cluster: str, credentials: str | None = None, service: str | None = None) -> Iterator[Run]:
+    """With a `service`, any error ends the run as RunFailed, with its diagnosis and event published."""
+    found = find_cluster(cluster)
+    # A task with a tag first asks the server for a slot, and a rollback must not wait on the server.
+    with TagsContext(current_tags=set()), Fleet(found, find_secrets(credentials, found)) as fleet:
+        run = Run(fleet, service)
+        try:
+            yield run
+        except PreheatError as error:
+            if service is None or isinstance(error, RunFailed):
+                raise
+            raise run.failed(error) from None
+
+
+def _title(stage: str, node: str | None) -> str:
+    return f"{stage} on {node}" if node else stage
