@@ -1,0 +1,1 @@
+"""preheat's tests."""

@@ -1,0 +1,16 @@
+from preheat.nodes.fleet import Fleet, together
+from preheat.nodes.runtime import runtime_of
+from preheat.spec.sources import load_cluster
+
+
+def test_hundreds_of_docker_calls_from_many_threads_fit_in_sshds_ten_sessions(lab):
+    lab.reset()
+    with Fleet(load_cluster(lab.cluster(nodes=1))) as fleet:
+        [node] = fleet.nodes()
+
+        def ask(thread):
+            # The SDK would keep a channel for each distinct URL.
+            return [node.docker(lambda api, n=n: api.images(f"none-{thread}-{n}")) for n in range(10)]
+
+        assert together(range(24), ask) == [[[]] * 10] * 24
+        assert runtime_of(node, "docker").units() == []

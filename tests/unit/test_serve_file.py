@@ -1,0 +1,80 @@
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from preheat import deployments
+from preheat.deployments.definitions import definitions
+from preheat.deployments.services import listed_services, read_serve_file
+from preheat.errors import InputError
+from preheat.spec.serve_file import ServeFile
+
+SHIPPED = Path(deployments.__file__).parent
+CLUSTER = 'name = "Rack 1"\nhardware = "h100"\nnodes = [{host = "n1.invalid"}, {host = "n2.invalid"}]\n'
+SERVICE = '[[services]]\nrecipe = "chat.toml"\ncluster = "cluster.toml"\n'
+
+
+@pytest.fixture
+def path(tmp_path):
+    (tmp_path / "cluster.toml").write_text(CLUSTER)
+    (tmp_path / "other.toml").write_text(CLUSTER.replace("n2", "n3"))
+    (tmp_path / "chat.toml").write_text('engine = "vllm"\nmodel = "a/b"\ndocker_image = "engine:1"\n')
+    return tmp_path / "serve.toml"
+
+
+def defined(path):
+    config = read_serve_file(path)
+    found = definitions(config, listed_services(config, path))
+    return {each.flow_name: each for each in found if each.name != "preheat"}
+
+
+def test_the_example_asks_for_every_schedule(path):
+    shutil.copy(SHIPPED / "serve.example.toml", path)
+    found = defined(path)
+    assert found["watch"].schedules == ({"interval": 300},)
+    assert found["watch"].parameters["cluster"] == "rack-1"
+    assert found["prune"].schedules == ({"cron": "0 6 * * 0", "timezone": "Europe/Paris"},)
+    assert {name for name in found if found[name].schedules} == {*found} - {"deploy"}
+
+
+def test_a_service_is_supervised_and_not_watched_unless_it_says_so(path):
+    path.write_text(SERVICE)
+    assert {name: each.schedules for name, each in defined(path).items()} == {
+        "deploy": (),
+        "supervise": ({"interval": 60},),
+    }
+    path.write_text(SERVICE + "supervise = false\nwatch = true\n")
+    assert (defined(path)["supervise"].schedules, defined(path)["watch"].schedules) == (
+        (),
+        ({"interval": 300},),
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        (SERVICE + 'wach = "5m"', r"services\[1\].wach: unknown key; did you mean watch"),
+        (SERVICE + "watch = 1", "watch: should be from 5 s"),
+        (SERVICE + 'window = "nights"', "window: 'nights' is not a window"),
+        (SERVICE + 'prune = "weekly"', "prune: 'weekly' is not a cron schedule"),
+        (SERVICE + 'nodes = ["n9"]', "no node called n9"),
+        (SERVICE.replace("chat", "lost"), "lost.toml: no such file"),
+        (SERVICE * 2, r"services\[2\]: chat is listed twice"),
+        (SERVICE + SERVICE.replace("cluster.toml", "other.toml"), "two different clusters"),
+        ((SERVICE + 'nodes = ["n1.invalid"]\n') * 2 + 'name = "b"', "chat has n1.invalid too"),
+        (SERVICE.replace("cluster.toml", "local") + "watch = true", "no image from a registry"),
+        ('timezone = "Mars/Olympus"', "not a time zone"),
+        ('[[notify]]\nblock = "slack"', "type and name"),
+    ],
+)
+def test_a_mistake_is_named_with_its_file_and_key(path, text, problem):
+    path.write_text(text)
+    with pytest.raises(InputError, match=f"serve.toml: .*{problem}"):
+        defined(path)
+
+
+def test_prefect_yaml_has_the_deployments_that_serve_has():
+    listed = yaml.safe_load((SHIPPED / "prefect.yaml").read_text())["deployments"]
+    served = definitions(ServeFile(), ())
+    assert [(each["name"], each["entrypoint"]) for each in listed] == [(d.name, d.entrypoint) for d in served]
