@@ -1,0 +1,1 @@
+"""Measurements that run in the lab. They are not tests, and assert nothing about time."""

@@ -1,0 +1,1 @@
+"""How fast a deploy is: python -m benchmarks.deploy"""

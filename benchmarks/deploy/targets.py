@@ -1,0 +1,55 @@
+"""Each figure beside its target."""
+
+import contextlib
+
+_TARGETS = (
+    ("cold deploy, 4 nodes, against the wire", lambda r: r["cold"]["times_the_wire"], "<=", 1.25),
+    (
+        "sparkrun's time against preheat's",
+        lambda r: r["sparkrun"]["seconds"] / r["cold"]["seconds"],
+        ">=",
+        2.5,
+    ),
+    ("8 nodes against 2", lambda r: r["nodes"]["ratio"], "<=", 1.2),
+    ("copies sent by the Hub and the registry", lambda r: r["cold"]["origin_copies"], "<=", 1.05),
+    ("copies over the uplink, with headers and SSH", lambda r: r["cold"]["uplink_copies"], "<=", 1.05),
+    (
+        "copy rate against rsync",
+        lambda r: r["copy"]["preheat"]["mb_per_s"] / r["copy"]["rsync"]["mb_per_s"],
+        ">=",
+        1,
+    ),
+    ("downtime beyond the engine's own, s", lambda r: r["downtime"]["beyond_s"], "<=", 2),
+    ("deploy with nothing to change, s", lambda r: r["commands"]["unchanged"]["median_s"], "<=", 5),
+    ("plan --offline, s", lambda r: r["commands"]["plan"]["median_s"], "<=", 1),
+    ("status, s", lambda r: r["commands"]["status"]["median_s"], "<=", 1),
+    *(
+        (
+            f"ten times the {more}: {what}",
+            lambda r, more=more, key=key: r["scale"][more]["ratios"][key],
+            "<=",
+            most,
+        )
+        for more in ("bytes", "files")
+        for what, key, most in (
+            ("time", "seconds", 11),
+            ("controller's memory", "controller_mb", 1.2),
+            ("agent's memory", "agent_mb", 1.2),
+        )
+    ),
+    (
+        "libraries compiled by vLLM's second boot",
+        lambda r: r["vllm"]["second"]["libraries_compiled"],
+        "<=",
+        0,
+    ),
+)
+
+
+def table(results):
+    """A line for each target whose cases have run."""
+    for name, figure, relation, target in _TARGETS:
+        with contextlib.suppress(KeyError):
+            value = figure(results)
+            met = value <= target if relation == "<=" else value >= target
+            yield f"{name:<48}{value:>8.2f}  {relation} {target:<6}{'met' if met else 'MISSED'}"
