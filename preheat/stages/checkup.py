@@ -39,6 +39,9 @@ def examine(fleet: Fleet, service: str, homes: Sequence[str] | None) -> Finding:
             return replace(
                 later, condition=Condition.LOCKED, reason="another run changed it during the check"
             )
+        reason = f"{later.reason}, but {reason}"
+    elif condition is Condition.HEALTHY:
+        reason = f"{found.reason}, and {reason}"
     return replace(found, condition=condition, reason=reason)
 
 

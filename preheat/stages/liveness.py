@@ -41,7 +41,7 @@ def condition_by_request(fleet: Fleet, plan: Plan) -> tuple[Condition, str]:
     for is_last in (False, True):
         answer = smallest_request(endpoint, patience if is_last else min(patience, _FIRST_PATIENCE_S))
         if not answer.error:
-            return Condition.HEALTHY, f"every rank runs, and it answered in {human_seconds(answer.ttft_s)}"
+            return Condition.HEALTHY, f"it answered in {human_seconds(answer.ttft_s)}"
         if answer.status == 429:
             return Condition.BUSY, "it is turning requests away until its queue shortens"
         if answer.refused:
@@ -53,7 +53,7 @@ def condition_by_request(fleet: Fleet, plan: Plan) -> tuple[Condition, str]:
             endpoint.node.pause(_PAUSE_BEFORE_ASKING_AGAIN_S)
             if answer.timed_out and not work and traffic_of(fleet, plan).is_busy:
                 patience *= _BLIND_PATIENCE_FACTOR
-    return Condition.DOWN, f"every rank runs, but a request failed twice: {answer.error}"
+    return Condition.DOWN, f"a request failed twice: {answer.error}"
 
 
 def _has_moved(before: list[str], after: list[str]) -> bool:

@@ -12,8 +12,17 @@ from preheat.flows.deploy import deploy
 from preheat.flows.start import start
 from preheat.flows.stop import stop
 from preheat.nodes.runtime import runtime_of
+from preheat.stages.gates import is_serving
+from preheat.stages.liveness import condition_by_request
 from tests.flows.site import failure_of
 from tests.standin.hub import model_files
+
+
+def stop_the_worker(site):
+    with site.fleet() as fleet:
+        runtime = runtime_of(fleet.node("n2"), "process")
+        for unit in runtime.units():
+            runtime.stop(unit, 0)
 
 
 def rewrite_state(site, change):
@@ -112,10 +121,7 @@ def test_a_worker_that_dies_under_the_benchmark_is_the_one_reported(site):
     def kill_the_worker():
         while not any(site.folder.glob("n2/data/jit/*/.preheat-passed/*")) and not ended.wait(0.05):
             pass
-        with site.fleet() as fleet:
-            runtime = runtime_of(fleet.node("n2"), "process")
-            for unit in runtime.units():
-                runtime.stop(unit, 0)
+        stop_the_worker(site)
 
     ended = threading.Event()
     threading.Thread(target=kill_the_worker, daemon=True).start()
@@ -125,6 +131,25 @@ def test_a_worker_that_dies_under_the_benchmark_is_the_one_reported(site):
 
     assert (outcome.error.stage, outcome.error.node) == ("benchmark", "n2")
     assert "rank 1 exited" in outcome.error.message
+
+
+def test_a_worker_that_dies_under_the_probe_is_not_said_to_run(site, monkeypatch):
+    def ask(fleet, plan):
+        stop_the_worker(site)
+        return condition_by_request(fleet, plan)
+
+    def watched(hold, release, _):
+        return is_serving(hold, release, said.append)
+
+    said = []
+    deploy(site.recipe(), site.cluster)
+    monkeypatch.setattr("preheat.stages.gates.condition_by_request", ask)
+    monkeypatch.setattr("preheat.tasks.switch.is_serving", watched)
+
+    assert deploy(site.recipe(), site.cluster).outcome != "unchanged"
+    assert site.serving()
+    [warning] = said
+    assert warning.text.startswith("a request failed twice: ")
 
 
 def test_a_log_that_cannot_be_written_does_not_stop_a_rollback(site):

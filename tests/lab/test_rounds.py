@@ -116,7 +116,9 @@ def test_a_service_that_is_merely_busy_is_left_alone(service, lab):
 
 def test_an_engine_that_hangs_with_every_rank_up_is_relaunched(service, lab):
     standin.ask(f"{service.url}/standin/settings", {"fault": "request-hang"})
-    assert ending(supervise, service) == "Healed"
+    state = supervise("svc", service.cluster, return_state=True)
+    assert state.name == "Healed"
+    assert state.message.startswith("every rank runs, but a request failed twice: ")
     assert lab.serving()
 
 
