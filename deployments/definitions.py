@@ -10,7 +10,7 @@ from typing import Any
 from prefect import Flow
 
 from preheat.deployments.services import Listed
-from preheat.planning.names import slug
+from preheat.planning.names import event_resource, slug
 from preheat.server.runs import FLOWS, FORMS
 from preheat.spec.serve_file import ServeFile
 
@@ -79,5 +79,5 @@ def _cron(crons: Sequence[str], zone: str) -> tuple[dict[str, Any], ...]:
 
 def _on_push(listed: Listed) -> dict[str, Any]:
     """Nothing is taken from the event's payload, so it can neither lack a key nor choose an image."""
-    resource = f"preheat.service.{slug(listed.cluster.name)}.{slug(listed.service)}"
+    resource = event_resource(listed.cluster.name, listed.service)
     return {"expect": [IMAGE_PUSHED], "match": {"prefect.resource.id": resource}}

@@ -10,7 +10,7 @@ from prefect.events import emit_event
 
 from preheat.nodes.fleet import in_background
 from preheat.planning.command import docker_run
-from preheat.planning.names import slug
+from preheat.planning.names import event_resource
 from preheat.planning.plan import Plan
 from preheat.stages.outcome import Failure, Outcome
 from preheat.stages.timeline import Timeline
@@ -52,7 +52,7 @@ def publish_outcome(outcome: Outcome, timeline: Timeline) -> None:
     emit_event(
         f"preheat.{outcome.outcome}",
         resource={
-            "prefect.resource.id": ".".join(["preheat.service", *map(slug, names)]),
+            "prefect.resource.id": event_resource(*names),
             "prefect.resource.name": " on ".join(reversed(names)),
             **({"preheat.service": outcome.service} if outcome.service else {}),
         },

@@ -12,7 +12,7 @@ from prefect.states import Completed, Failed
 
 from preheat.errors import PreheatError
 from preheat.nodes.fleet import Fleet
-from preheat.planning.names import slug
+from preheat.planning.names import event_resource
 from preheat.server.attach import current_server
 from preheat.server.runs import create_run, last_state_name
 
@@ -45,7 +45,7 @@ class Round:
     def _announce(self, event: str, message: str) -> None:
         cluster = self.fleet.cluster.name
         resource = {
-            "prefect.resource.id": f"preheat.service.{slug(cluster)}.{slug(self.service)}",
+            "prefect.resource.id": event_resource(cluster, self.service),
             "prefect.resource.name": f"{self.service} on {cluster}",
             "preheat.service": self.service,
         }

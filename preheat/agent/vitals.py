@@ -10,6 +10,7 @@ from collections import defaultdict
 from preheat.agent.calls import Call, operation
 from preheat.agent.files import tree_size
 from preheat.agent.gpus import memory_in_use
+from preheat.agent.network import text_of
 
 # Not ninja or make, which also run while they wait on a lock.
 _COMPILER = re.compile(
@@ -18,19 +19,11 @@ _COMPILER = re.compile(
 )
 
 
-def _read(path: str) -> str:
-    try:
-        with open(path, errors="replace") as file:
-            return file.read()
-    except OSError:
-        return ""
-
-
 def _family(roots: list[int]) -> list[tuple[int, str, list[str]]]:
     """Each process under the roots: its pid, its name, and the fields of its stat after the name."""
     children, everyone = defaultdict(list), {}
     for entry in os.listdir("/proc") if os.path.isdir("/proc") else []:
-        head, _, tail = _read(f"/proc/{entry}/stat").rpartition(")") if entry.isdigit() else ("", "", "")
+        head, _, tail = text_of(f"/proc/{entry}/stat").rpartition(")") if entry.isdigit() else ("", "", "")
         if head:
             everyone[int(entry)] = (int(entry), head.partition("(")[2], tail.split())
             children[int(tail.split()[1])].append(int(entry))
@@ -42,18 +35,18 @@ def _family(roots: list[int]) -> list[tuple[int, str, list[str]]]:
 
 def _container_counters(pid: int) -> tuple[int, int]:
     """Bytes read and page cache held. A cgroup shows them to the SSH user, where root's /proc does not."""
-    group = _read(f"/proc/{pid}/cgroup").rpartition("0::")[2].strip()
-    if not group.startswith("/") or group == _read("/proc/self/cgroup").rpartition("0::")[2].strip():
+    group = text_of(f"/proc/{pid}/cgroup").rpartition("0::")[2].strip()
+    if not group.startswith("/") or group == text_of("/proc/self/cgroup").rpartition("0::")[2].strip():
         return 0, 0
-    words = _read(f"/sys/fs/cgroup{group}/io.stat").split()
-    memory = _read(f"/sys/fs/cgroup{group}/memory.stat").split()
+    words = text_of(f"/sys/fs/cgroup{group}/io.stat").split()
+    memory = text_of(f"/sys/fs/cgroup{group}/memory.stat").split()
     cached = int(memory[memory.index("file") + 1]) if "file" in memory else 0
     return sum(int(word[7:]) for word in words if word.startswith("rbytes=")), cached
 
 
 def _bytes_read(pid: int) -> int:
     with contextlib.suppress(ValueError):
-        words = _read(f"/proc/{pid}/io").split()
+        words = text_of(f"/proc/{pid}/io").split()
         return int(words[words.index("rchar:") + 1])
     return 0
 

@@ -32,7 +32,7 @@ class EngineTool:
 
     @classmethod
     def of(cls, fleet: Fleet, plan: Plan) -> Self:
-        rank = next(rank for rank in plan.ranks if rank.url and rank.role != "router")
+        rank = plan.engine_servers[0]
         node = fleet.node(rank.node)
         url = plan.api.url if rank.node == plan.api.node else plan.api.endpoint.removesuffix("/v1")
         for unit in runtime_of(node, plan.runtime).units():

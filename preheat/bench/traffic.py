@@ -32,8 +32,9 @@ def traffic_at(endpoint: Endpoint) -> Traffic:
 
 
 def traffic_of(fleet: Fleet, plan: Plan) -> Traffic:
-    serving = [rank for rank in plan.ranks if rank.url and rank.role != "router"]
-    counts = [(rank, traffic_at(Endpoint.of(fleet.node(rank.node), plan, rank.url))) for rank in serving]
+    counts = [
+        (rank, traffic_at(Endpoint.of(fleet.node(rank.node), plan, rank.url))) for rank in plan.engine_servers
+    ]
     in_flight = _total(traffic.in_flight for _, traffic in counts)
     if in_flight is None:
         return Traffic(

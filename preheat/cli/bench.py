@@ -8,14 +8,13 @@ from preheat.bench.records import Result
 from preheat.bench.spreadsheet import as_csv
 from preheat.bench.store import stored_results, trend_of
 from preheat.cli.bench_view import CsvOption, HtmlOption, print_points, require_writable, write_file
+from preheat.cli.connecting import connect
 from preheat.cli.live import Display
 from preheat.cli.options import ClusterOption, JsonOption
 from preheat.cli.output import out, print_error, print_json, print_warning, printable
 from preheat.cli.running import flows_running
 from preheat.errors import InputError
-from preheat.nodes.fleet import Fleet
 from preheat.secrets import Secrets
-from preheat.server.stored import find_cluster, find_secrets
 from preheat.spec.gates import Benchmark
 from preheat.stages.benchmark_request import measure_url, serving_release, settings_with
 
@@ -89,9 +88,8 @@ def _of_url(url: str, model: str | None, settings: Benchmark) -> Result:
 def _of_service(
     service: str, name: str, changes: dict[str, Any], sets: list[str]
 ) -> tuple[Result, list[Result]]:
-    cluster = find_cluster(name)
     # A mistake is refused before Prefect is started.
-    with Fleet(cluster, find_secrets(None, cluster)) as fleet:
+    with connect(name) as fleet:
         release = serving_release(fleet, service)
         settings = settings_with(release.plan.benchmark, changes, sets)
         earlier = stored_results(fleet.nodes(release.plan.nodes), service)

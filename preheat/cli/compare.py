@@ -9,11 +9,11 @@ from preheat.bench.comparison import Comparison, compare_results
 from preheat.bench.spreadsheet import as_csv
 from preheat.bench.tables import changes_grid, differences_grid
 from preheat.cli.bench_view import CsvOption, HtmlOption, print_grid, require_writable, write_file
+from preheat.cli.connecting import connect
 from preheat.cli.options import ClusterOption, JsonOption
 from preheat.cli.output import out, print_json, print_warning, printable
 from preheat.errors import InputError
 from preheat.nodes.fleet import Fleet
-from preheat.server.stored import find_cluster, find_secrets
 from preheat.stages.benchmark_lookup import Lookup
 
 _SIDE = "SERVICE, SERVICE@RELEASE, SERVICE@DIGEST, SERVICE@previous, a recipe, or a file from `bench --json`."
@@ -52,8 +52,7 @@ def compare(
 def _fleet(name: str) -> Fleet:
     if not name:
         raise InputError("a service or a recipe is compared on a cluster", hint="Add --cluster.")
-    cluster = find_cluster(name)
-    return Fleet(cluster, find_secrets(None, cluster))
+    return connect(name)
 
 
 def _show(comparison: Comparison) -> None:

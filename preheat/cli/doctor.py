@@ -32,8 +32,7 @@ def doctor(
     as_json: options.JsonOption = False,
 ) -> None:
     """Check a cluster, and list every problem with its fix. Changes nothing."""
-    from preheat.nodes.fleet import Fleet
-    from preheat.server.stored import find_cluster, find_secrets
+    from preheat.cli.connecting import connect
     from preheat.spec.sources import load_recipe
     from preheat.stages.examination import examine
     from preheat.stages.request import Request
@@ -44,9 +43,8 @@ def doctor(
         request = Request(loaded, name, tuple(chosen) if chosen else None, replace=replace)
     elif name or nodes or image or sets or env or replace:
         raise InputError("--name, --nodes, --image, --set, --env and --replace need a RECIPE")
-    target = find_cluster(cluster)
-    with Fleet(target, find_secrets(None, target)) as fleet:
-        result = examine(fleet, request)
+    with connect(cluster) as fleet:
+        target, result = fleet.cluster, examine(fleet, request)
     if as_json:
         found = {"nodes": node_documents(result.inspections), **problem_documents(result.problems)}
         print_json({"cluster": target.name, "ok": result.passed, **found})

@@ -65,11 +65,9 @@ def _offline(request: Request, ref: str) -> PlanView:
 
 def _online(request: Request, ref: str) -> PlanView:
     # These take most of a second to import, which an offline plan need not pay.
-    from preheat.nodes.fleet import Fleet
-    from preheat.server.stored import find_cluster, find_secrets
+    from preheat.cli.connecting import connect
     from preheat.stages.preview import preview
 
-    cluster = find_cluster(ref)
-    with Fleet(cluster, find_secrets(None, cluster)) as fleet:
+    with connect(ref) as fleet:
         seen = preview(fleet, request)
-    return PlanView(seen.plan, cluster, seen.pins, seen.inspections, bench=request.bench)
+    return PlanView(seen.plan, fleet.cluster, seen.pins, seen.inspections, bench=request.bench)

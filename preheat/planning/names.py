@@ -17,6 +17,11 @@ def slug(name: str) -> str:
     return f"{readable}--{hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()[:12]}"
 
 
+def event_resource(*names: str) -> str:
+    """What events are about, from a cluster's name and a service's. Triggers match on it."""
+    return ".".join(["preheat.service", *map(slug, names)])
+
+
 def checked_service(name: str) -> str:
     if not name.strip() or CONTROL_CHARACTER.search(name) or len(name) > 255:
         raise InputError(f"{name!r} cannot name a service", hint="Give --name one short line of text.")

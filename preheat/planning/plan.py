@@ -146,5 +146,10 @@ class Plan(Record):
     def nodes(self) -> tuple[str, ...]:
         return tuple(layout.node for layout in self.layouts)
 
+    @property
+    def engine_servers(self) -> tuple[RankSpec, ...]:
+        """The engine's own ranks that take requests, which a router may stand in front of."""
+        return tuple(rank for rank in self.ranks if rank.url and rank.role != "router")
+
     def layout(self, node: str) -> NodeLayout:
         return next(layout for layout in self.layouts if layout.node == node)

@@ -1,9 +1,11 @@
-"""A folder's contents as one hash."""
+"""A folder's contents as one hash, or as one archive."""
 
 from __future__ import annotations
 
 import hashlib
+import io
 import os
+import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -41,3 +43,17 @@ def folder_digest(folder: Path) -> str:
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
     return digest.hexdigest()
+
+
+def folder_tar(folder: Path, *, keep_times: bool = False) -> bytes:
+    """The files and executable bits that `folder_digest` covers."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for path in folder_files(folder):
+            status = path.stat()
+            entry = tarfile.TarInfo(path.relative_to(folder).as_posix())
+            entry.size, entry.mtime = status.st_size, int(status.st_mtime) if keep_times else 0
+            entry.mode = 0o755 if status.st_mode & 0o100 else 0o644
+            with path.open("rb") as file:
+                archive.addfile(entry, file)
+    return packed.getvalue()

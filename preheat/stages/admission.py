@@ -59,10 +59,7 @@ def refuse_unrecorded(seen: Survey, service: str) -> None:
 def refuse_without_way_back(fleet: Fleet, seen: Survey, old: Release) -> None:
     """A release that is down already has nothing to lose."""
     plan = old.plan
-    up = [
-        unit for unit in seen.units_of(plan.service) if unit.running and unit.fingerprint == plan.fingerprint
-    ]
-    if len(up) < len(plan.ranks):
+    if not seen.runs(old):
         return
     try:
         for name in secret_names(plan):

@@ -63,9 +63,8 @@ def _has_moved(before: list[str], after: list[str]) -> bool:
 def _work_done(fleet: Fleet, plan: Plan) -> list[str]:
     """The engine's token counts, if it has any. Requests in flight prove nothing: a hung one has them."""
     lines: list[str] = []
-    for rank in plan.ranks:
-        if rank.url and rank.role != "router":
-            with suppress(PreheatError):
-                reply = Endpoint.of(fleet.node(rank.node), plan).call("web.get", url=f"{rank.url}/metrics")
-                lines += _WORK_METRIC.findall(reply["body"] or "")
+    for rank in plan.engine_servers:
+        with suppress(PreheatError):
+            reply = Endpoint.of(fleet.node(rank.node), plan).call("web.get", url=f"{rank.url}/metrics")
+            lines += _WORK_METRIC.findall(reply["body"] or "")
     return lines

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import io
-import tarfile
 from pathlib import Path
 
 from preheat.errors import Refused
 from preheat.nodes.node import Node
 from preheat.planning.plan import Plan
 from preheat.progress import Progress, Report
-from preheat.spec.folders import folder_digest, folder_files
+from preheat.spec.folders import folder_digest, folder_tar
 from preheat.spec.sources import LoadedRecipe
 
 
@@ -42,11 +40,4 @@ def _packed(recipe: LoadedRecipe) -> bytes:
             f"the mods in {folder} are gone, or have changed since the recipe was read",
             hint="Deploy the recipe again from a machine that has its mods folder.",
         )
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w") as archive:
-        for file in folder_files(folder):
-            data = file.read_bytes()
-            entry = tarfile.TarInfo(file.relative_to(folder).as_posix())
-            entry.size, entry.mode = len(data), 0o755 if file.stat().st_mode & 0o100 else 0o644
-            archive.addfile(entry, io.BytesIO(data))
-    return packed.getvalue()
+    return folder_tar(folder)

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import wait
+from functools import partial
 from typing import Self, TypeVar
 
 import tenacity
@@ -52,7 +53,7 @@ class RankWatch:
 
     def __enter__(self) -> Self:
         watchers = (self._watch_ranks,) if self._exits_only else (self._watch_ranks, self._watch_vitals)
-        self._watchers = [in_background(_bound(watch, node)) for node in self._nodes for watch in watchers]
+        self._watchers = [in_background(partial(watch, node)) for node in self._nodes for watch in watchers]
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -180,7 +181,3 @@ def running_ranks(runtime: Runtime, node: str, plan: Plan) -> list[Unit]:
 def _is_cache(kind: str, path: str) -> bool:
     """Recipes mount caches of their own. Other mounts may be far too large to walk."""
     return kind == "extra" and bool(re.search("cache|jit", path, re.IGNORECASE))
-
-
-def _bound(watch: Callable[[Node], None], node: Node) -> Callable[[], None]:
-    return lambda: watch(node)

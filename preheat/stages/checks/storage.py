@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from preheat.agent.hub_cache import folder_name
 from preheat.nodes.node import Node
 from preheat.planning.plan import Mount
 from preheat.progress import human_bytes
@@ -55,7 +56,7 @@ def _places(node: Node, paths: Iterable[str]) -> list[_Place]:
 
 def cache_folders(hf_home: str, repos: Iterable[str]) -> list[str]:
     hub = posixpath.join(hf_home, "hub")
-    named = [f"models--{repo.replace('/', '--')}" for repo in repos]
+    named = [folder_name(repo) for repo in repos]
     inside = [
         part for name in named for part in (name, f"{name}/blobs", f"{name}/snapshots", f".locks/{name}")
     ]

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import collections
-import io
 import posixpath
-import tarfile
 from pathlib import Path
 
 from preheat.errors import PreheatError
 from preheat.nodes.node import Node
 from preheat.planning.pins import ImagePin
 from preheat.progress import Progress, Report
-from preheat.spec.folders import folder_digest, folder_files
+from preheat.spec.folders import folder_digest, folder_tar
 from preheat.stages.supply.local_images import inspect_image, tag_as_pinned
 
 _TAIL = 40
@@ -33,7 +31,8 @@ def build(node: Node, pin: ImagePin, image_dir: str | None, report: Report) -> N
             report(Progress(f"building on {node.name}: {tail[-1].strip()}"))
 
     arguments = {"builds": posixpath.join(node.data_dir, "builds"), "tag": pin.reference}
-    code = node.call("build.run", arguments, payload=_packed(folder), on_event=heard, timeout=None)
+    packed = folder_tar(folder, keep_times=True)
+    code = node.call("build.run", arguments, payload=packed, on_event=heard, timeout=None)
     if code:
         message = f"the build of {pin.reference} failed with exit code {code}"
         last = f": {tail[-1].strip()}" if tail else ""
@@ -46,16 +45,3 @@ def build(node: Node, pin: ImagePin, image_dir: str | None, report: Report) -> N
             log="\n".join(tail),
         )
     tag_as_pinned(node, pin.reference, pin)
-
-
-def _packed(folder: Path) -> bytes:
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w") as archive:
-        for path in folder_files(folder):
-            status = path.stat()
-            entry = tarfile.TarInfo(path.relative_to(folder).as_posix())
-            entry.size, entry.mtime = status.st_size, int(status.st_mtime)
-            entry.mode = 0o755 if status.st_mode & 0o100 else 0o644
-            with path.open("rb") as file:
-                archive.addfile(entry, file)
-    return packed.getvalue()
