@@ -12,7 +12,8 @@ from pathlib import Path
 
 from preheat.server.background import server_folder, start_server, stop_server
 from tests.lab.harness import Lab
-from tests.lab.operations import QUICK, Runs, Serve, free_port
+from tests.lab.operations import QUICK, Runs, Serve
+from tests.standin import free_port
 
 PUSHES = 5
 IDLE_S = 30

@@ -1,7 +1,6 @@
 """A `preheat serve` in the lab, and what its Prefect server knows."""
 
 import signal
-import socket
 import time
 from datetime import UTC, datetime
 
@@ -12,11 +11,6 @@ from tests.lab.harness.system import wait_until
 
 QUICK = {"warmup": {"rounds": 0}, "benchmark": {"enabled": False}}
 ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class Runs:

@@ -20,7 +20,8 @@ from preheat.server.runs import due_runs, has_active_run
 from tests.conftest import ROOT
 from tests.lab import browser
 from tests.lab.harness.system import wait_until
-from tests.lab.operations import QUICK, Runs, Serve, free_port
+from tests.lab.operations import QUICK, Runs, Serve
+from tests.standin import free_port
 
 TOKEN = "the-token-of-the-lab"
 LEAP_DAY = "0 0 29 2 *"

@@ -14,7 +14,8 @@ from preheat.server.settings import client_settings
 from tests import standin
 from tests.conftest import ROOT
 from tests.lab.harness.system import wait_until
-from tests.lab.operations import QUICK, Runs, Serve, free_port
+from tests.lab.operations import QUICK, Runs, Serve
+from tests.standin import free_port
 
 PREFECT = [sys.executable, "-m", "prefect", "--no-prompt"]
 HOLD = "Held at the gate"

@@ -18,14 +18,10 @@ from preheat.spec.sources import load_recipe
 from preheat.stages.checks import software
 from preheat.stages.checks.storage import Need, space_problems
 from preheat.stages.preflight import Preflight, Problem, refuse_on
+from tests.standin import free_port
 
 GB10 = ("NVIDIA GB10", 1, "[N/A]", "[N/A]")
 RACK = "7f1c0a52-0000-4000-8000-000000000001"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def preflight(machine, fleet, recipe=None, files=None, **options):
