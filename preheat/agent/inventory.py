@@ -13,11 +13,15 @@ from preheat.agent.calls import Call, operation
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
+def image_architecture(machine: str) -> str:
+    """What images call the architecture that the kernel calls `machine`."""
+    return _ARCHITECTURES.get(machine, machine)
+
+
 @operation
 def fabric(call: Call, root: str = "/") -> dict[str, Any]:
-    machine = os.uname().machine
     return {
-        "architecture": _ARCHITECTURES.get(machine, machine),
+        "architecture": image_architecture(os.uname().machine),
         "interfaces": network.interfaces(root),
         "rdma_ports": network.rdma_ports(root),
         "rdma": os.path.isdir(os.path.join(root, "dev/infiniband")),

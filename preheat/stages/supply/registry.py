@@ -13,13 +13,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from preheat.agent.calls import Failure
+from preheat.agent.inventory import image_architecture
 from preheat.agent.registry import DOCKER_HUB, look_up
 from preheat.errors import Refused
 from preheat.nodes.node import AgentError, Node
 from preheat.secrets import REGISTRY_PASSWORD, REGISTRY_USER
 from preheat.stages.supply.chain import Origin
-
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 class NoImage(Refused):
@@ -81,8 +80,7 @@ class ImageSource:
 
     @property
     def architecture(self) -> str:
-        machine = str(self._info["Architecture"])
-        return _ARCHITECTURES.get(machine, machine)
+        return image_architecture(str(self._info["Architecture"]))
 
     def origin(self) -> Origin:
         return Origin({"registry": self._described}, self._login_hint)
