@@ -1,4 +1,4 @@
-"""A cluster's nodes, for commands that only read and so never import Prefect."""
+"""A cluster's nodes, reached without importing Prefect."""
 
 from preheat.nodes.fleet import Fleet
 from preheat.server.stored import find_cluster, find_secrets
