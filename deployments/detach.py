@@ -12,9 +12,9 @@ from preheat.errors import Refused
 from preheat.server.api import Server
 from preheat.server.runs import FORMS, create_run
 from preheat.server.stored import CLUSTER_BLOCK, as_block_name, block_names, find_cluster
+from preheat.spec.bundle import packed
 from preheat.spec.cluster import LOCAL
 from preheat.spec.sources import LoadedRecipe
-from preheat.stages.parcel import packed
 
 HOST_LABEL = "preheat.host"
 

@@ -4,9 +4,9 @@ from typing import Literal
 
 from preheat.bench.records import Result
 from preheat.errors import InputError
+from preheat.gates.benchmark.on_request import serving_release, settings_with
 from preheat.spec.cluster import LOCAL
 from preheat.spec.gates import Benchmark
-from preheat.stages.benchmark_request import serving_release, settings_with
 from preheat.tasks.benchmark import measure_address, measure_service
 from preheat.tasks.defining import service_flow
 from preheat.tasks.run import open_run

@@ -1,14 +1,14 @@
 """Deploy a recipe: the main job."""
 
-from preheat.nodes.records import Release
+from preheat.placement.request import Request, recipe_from
+from preheat.preflight.preview import refuse_offline
+from preheat.rollout import switch
+from preheat.rollout.admission import refuse_if_moved_on
+from preheat.rollout.attempts import Boot
+from preheat.rollout.claim import Claim, nodes_for
+from preheat.rollout.outcome import Outcome
 from preheat.spec.sources import LoadedRecipe
-from preheat.stages import switch
-from preheat.stages.admission import refuse_if_moved_on
-from preheat.stages.boot import Boot
-from preheat.stages.claim import Claim, nodes_for
-from preheat.stages.outcome import Outcome
-from preheat.stages.preview import refuse_offline
-from preheat.stages.request import Request, recipe_from
+from preheat.state.records import Release
 from preheat.tasks.boot import benchmark, bring_up
 from preheat.tasks.defining import service_flow
 from preheat.tasks.delivery import deliver, inherit_cache, mend_weights

@@ -1,13 +1,13 @@
 """Put a recipe's weights and image on its nodes, and launch nothing."""
 
-from preheat.nodes.records import Release
+from preheat.placement.request import Request, recipe_from
+from preheat.preflight.checklist import Preflight
+from preheat.preflight.preview import likely_nodes, refuse_offline
+from preheat.rollout.outcome import Outcome
 from preheat.spec.sources import LoadedRecipe
-from preheat.stages.outcome import Outcome
-from preheat.stages.prefetched import note_prefetch
-from preheat.stages.preflight import Preflight
-from preheat.stages.preview import likely_nodes, refuse_offline
-from preheat.stages.request import Request, recipe_from
-from preheat.stages.survey import survey
+from preheat.state.records import Release
+from preheat.state.survey import survey
+from preheat.supply.prefetched import note_prefetch
 from preheat.tasks.defining import service_flow
 from preheat.tasks.delivery import deliver
 from preheat.tasks.pins import pin_and_plan

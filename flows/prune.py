@@ -1,12 +1,12 @@
 """Free the disk of what no release needs."""
 
-from preheat.nodes.records import Release
-from preheat.stages.hold import Hold
-from preheat.stages.outcome import Outcome
-from preheat.stages.prune import Leftover, find_leftovers, needed_releases, remove_leftovers
+from preheat.rollout.outcome import Outcome
+from preheat.state.hold import Hold
+from preheat.state.records import Release
 from preheat.tasks.defining import service_flow, stage_task
 from preheat.tasks.lock import locked
 from preheat.tasks.run import Run, open_run
+from preheat.upkeep.prune import Leftover, find_leftovers, needed_releases, remove_leftovers
 
 
 @stage_task("prune")

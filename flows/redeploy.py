@@ -1,10 +1,10 @@
 """Deploy a service's recorded recipe with a new image, and change nothing else."""
 
 from preheat.flows.deploy import put_in_service
-from preheat.stages.outcome import Outcome
-from preheat.stages.recorded import current_release
-from preheat.stages.request import Request, recipe_from
-from preheat.stages.survey import survey
+from preheat.placement.request import Request, recipe_from
+from preheat.rollout.outcome import Outcome
+from preheat.rollout.recorded import current_release
+from preheat.state.survey import survey
 from preheat.tasks.defining import service_flow
 from preheat.tasks.run import open_run
 

@@ -1,8 +1,8 @@
 """Go back to a service's previous release."""
 
-from preheat.stages.outcome import Outcome
-from preheat.stages.recorded import previous_release
-from preheat.stages.survey import Survey
+from preheat.rollout.outcome import Outcome
+from preheat.rollout.recorded import previous_release
+from preheat.state.survey import Survey
 from preheat.tasks.defining import service_flow
 from preheat.tasks.lock import locked, recover
 from preheat.tasks.recorded import switch_to

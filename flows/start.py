@@ -1,10 +1,10 @@
 """Start a service's recorded release, or settle a run that was interrupted."""
 
-from preheat.stages import switch
-from preheat.stages.admission import refuse_if_moved_on
-from preheat.stages.outcome import Outcome
-from preheat.stages.recorded import current_release
-from preheat.stages.survey import Survey
+from preheat.rollout import switch
+from preheat.rollout.admission import refuse_if_moved_on
+from preheat.rollout.outcome import Outcome
+from preheat.rollout.recorded import current_release
+from preheat.state.survey import Survey
 from preheat.tasks.defining import service_flow
 from preheat.tasks.lock import locked, recover
 from preheat.tasks.recorded import switch_to

@@ -1,9 +1,9 @@
 """Stop a service on purpose."""
 
-from preheat.stages.hold import Hold
-from preheat.stages.outcome import Outcome
-from preheat.stages.survey import Survey
-from preheat.stages.undo import stop_service
+from preheat.rollout.outcome import Outcome
+from preheat.rollout.undo import stop_service
+from preheat.state.hold import Hold
+from preheat.state.survey import Survey
 from preheat.tasks.defining import service_flow, stage_task
 from preheat.tasks.lock import locked
 from preheat.tasks.run import Run, open_run

@@ -7,11 +7,11 @@ from prefect import State
 
 from preheat.errors import PreheatError
 from preheat.progress import human_seconds
-from preheat.stages.backoff import Backoff
-from preheat.stages.checkup import Condition, Finding, examine
 from preheat.tasks.defining import service_flow
 from preheat.tasks.rounds import Round
 from preheat.tasks.run import open_run
+from preheat.upkeep.backoff import Backoff
+from preheat.upkeep.supervision import Condition, Finding, examine
 
 
 @service_flow("supervise")

@@ -5,12 +5,12 @@ from datetime import UTC, datetime, timedelta
 from prefect import State
 
 from preheat.errors import InputError, PreheatError
+from preheat.rollout.outcome import RunFailed
 from preheat.spec.window import Window
-from preheat.stages.digest_watch import Sight, Sighting, WatchMemory, look
-from preheat.stages.outcome import RunFailed
 from preheat.tasks.defining import service_flow
 from preheat.tasks.rounds import Round
 from preheat.tasks.run import open_run
+from preheat.upkeep.digest_watch import Sight, Sighting, WatchMemory, look
 
 _WHEN_LOCKED = timedelta(minutes=1)
 _MOST_PREFETCHES = 5

@@ -1,1 +1,86 @@
-"""Puts large language models into service on bare-metal GPU machines."""
+"""Prefect flows that put large language models into service on bare-metal GPU machines.
+
+Each name here is imported when it is first used, so that a command pays only for what it needs.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from preheat import moved
+
+if TYPE_CHECKING:
+    from preheat.errors import InputError, PreheatError, Refused
+    from preheat.flows.benchmark import benchmark
+    from preheat.flows.deploy import deploy
+    from preheat.flows.prefetch import prefetch
+    from preheat.flows.prune import prune
+    from preheat.flows.redeploy import redeploy
+    from preheat.flows.rollback import rollback
+    from preheat.flows.start import start
+    from preheat.flows.stop import stop
+    from preheat.flows.supervise import supervise
+    from preheat.flows.watch import watch
+    from preheat.planning.plan import Plan
+    from preheat.planning.planner import make_plan
+    from preheat.rollout.outcome import Failure, Outcome, RunFailed
+    from preheat.server.connecting import history, status
+    from preheat.spec.cluster import Cluster
+    from preheat.spec.recipe import Recipe
+    from preheat.spec.sources import LoadedRecipe, load_cluster, load_recipe
+    from preheat.state.status import History, Status
+
+__all__ = [
+    "Cluster",
+    "Failure",
+    "History",
+    "InputError",
+    "LoadedRecipe",
+    "Outcome",
+    "Plan",
+    "PreheatError",
+    "Recipe",
+    "Refused",
+    "RunFailed",
+    "Status",
+    "benchmark",
+    "deploy",
+    "history",
+    "load_cluster",
+    "load_recipe",
+    "make_plan",
+    "prefetch",
+    "prune",
+    "redeploy",
+    "rollback",
+    "start",
+    "status",
+    "stop",
+    "supervise",
+    "watch",
+]
+
+_HOMES = {
+    "errors": ("InputError", "PreheatError", "Refused"),
+    "planning.plan": ("Plan",),
+    "planning.planner": ("make_plan",),
+    "rollout.outcome": ("Failure", "Outcome", "RunFailed"),
+    "server.connecting": ("history", "status"),
+    "spec.cluster": ("Cluster",),
+    "spec.recipe": ("Recipe",),
+    "spec.sources": ("LoadedRecipe", "load_cluster", "load_recipe"),
+    "state.status": ("History", "Status"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'preheat' has no attribute {name!r}")
+        home = next((module for module, names in _HOMES.items() if name in names), f"flows.{name}")
+        return getattr(importlib.import_module(f"preheat.{home}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+moved.install()

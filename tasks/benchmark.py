@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from prefect.artifacts import create_image_artifact, create_table_artifact
 
 from preheat.bench.records import Result
-from preheat.bench.store import stored_results, trend_of
 from preheat.bench.tables import points_grid
 from preheat.errors import GateFailed
-from preheat.nodes.records import Release
+from preheat.gates.benchmark.gate import Judgement, judge_release
+from preheat.gates.benchmark.on_request import measure_release, measure_url
 from preheat.planning.names import slug
 from preheat.progress import Progress, Report
 from preheat.spec.gates import Benchmark
-from preheat.stages.benchmark import Judgement, judge_release
-from preheat.stages.benchmark_request import measure_release, measure_url
+from preheat.state.benchmarks import stored_results, trend_of
+from preheat.state.records import Release
 from preheat.tasks.defining import stage_task
 from preheat.tasks.run import Run
 

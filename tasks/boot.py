@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 
+from preheat.diagnosis import cause
 from preheat.errors import GateFailed
+from preheat.gates.benchmark.gate import Judgement
+from preheat.gates.health import await_health, await_warmup, require_ranks
+from preheat.gates.warmup.gate import WarmupResult
 from preheat.nodes.docker_link import DockerError
-from preheat.nodes.records import Release
 from preheat.progress import unreported
-from preheat.stages.benchmark import Judgement
-from preheat.stages.boot import Boot, described
-from preheat.stages.gates import await_health, await_warmup, require_ranks
-from preheat.stages.launch import launch_ranks
-from preheat.stages.rank_watch import RankWatch
-from preheat.stages.warmup import WarmupResult
+from preheat.ranks.launch import launch_ranks
+from preheat.ranks.watch import RankWatch
+from preheat.rollout.attempts import Boot, described
+from preheat.state.records import Release
 from preheat.tasks.benchmark import benchmark_release
 from preheat.tasks.defining import stage_task
 from preheat.tasks.delivery import is_transient
@@ -50,7 +51,7 @@ def _attempt(run: Run, boot: Boot) -> WarmupResult:
     try:
         if boot.begin_attempt(report):
             run.join([_launch.submit(run, boot, name) for name in boot.plan.nodes])
-        with RankWatch(run.fleet, boot.plan) as watch:
+        with RankWatch(run.fleet, boot.plan, cause) as watch:
             _health(run, boot, watch)
             warmed = _warmup(run, boot, watch)
     except GateFailed as symptom:

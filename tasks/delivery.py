@@ -12,15 +12,15 @@ from prefect.futures import PrefectFuture
 from preheat.errors import TransientFault
 from preheat.nodes.fleet import together
 from preheat.nodes.node import Node
-from preheat.nodes.records import Release
+from preheat.preflight.preview import Preview
 from preheat.progress import Report
 from preheat.spec.sources import LoadedRecipe
-from preheat.stages import jit_cache
-from preheat.stages.image import ImageDelivery
-from preheat.stages.mounts import prepare_mounts
-from preheat.stages.pins import describe_image
-from preheat.stages.preview import Preview
-from preheat.stages.weights import WeightsDelivery
+from preheat.state.records import Release
+from preheat.supply import jit_cache
+from preheat.supply.images.delivery import ImageDelivery
+from preheat.supply.mounts import prepare_mounts
+from preheat.supply.pins import describe_image
+from preheat.supply.weights.delivery import WeightsDelivery
 from preheat.tasks.defining import stage_task
 from preheat.tasks.run import Run
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from preheat.errors import PreheatError
 from preheat.progress import Progress
-from preheat.stages import switch, undo
-from preheat.stages.hold import Hold
-from preheat.stages.survey import Survey
+from preheat.rollout import switch, undo
+from preheat.state.hold import Hold
+from preheat.state.survey import Survey
 from preheat.tasks.defining import stage_task
 from preheat.tasks.run import Run
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from preheat.placement.request import Request
+from preheat.preflight.preview import Preview
 from preheat.progress import Progress
-from preheat.stages.admission import refuse_rejected
-from preheat.stages.preview import Preview
-from preheat.stages.request import Request
-from preheat.stages.survey import Survey
+from preheat.rollout.admission import refuse_rejected
+from preheat.state.survey import Survey
 from preheat.tasks.defining import stage_task
 from preheat.tasks.publishing import publish_plan
 from preheat.tasks.run import Run

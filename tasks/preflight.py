@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from preheat.errors import Refused
+from preheat.preflight.checklist import Preflight, Problem, refuse_on
 from preheat.progress import Progress
-from preheat.stages.preflight import Preflight, Problem, refuse_on
 from preheat.tasks.defining import stage_task
 from preheat.tasks.run import Run
 

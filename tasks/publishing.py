@@ -12,9 +12,9 @@ from preheat.nodes.fleet import in_background
 from preheat.planning.command import docker_run
 from preheat.planning.names import event_resource
 from preheat.planning.plan import Plan
-from preheat.stages.outcome import Failure, Outcome
-from preheat.stages.timeline import Timeline
+from preheat.rollout.outcome import Failure, Outcome
 from preheat.tasks.markdown import block, inline
+from preheat.tasks.timeline import Timeline
 
 _BAR_WIDTH = 40
 _PATIENCE = 5.0

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from preheat.nodes.records import Release
-from preheat.stages import switch
-from preheat.stages.boot import Boot
-from preheat.stages.hold import Hold
-from preheat.stages.outcome import Ending, Outcome
-from preheat.stages.placement import displaced
-from preheat.stages.recorded import checks_for
+from preheat.placement.choice import displaced
+from preheat.rollout import switch
+from preheat.rollout.attempts import Boot
+from preheat.rollout.outcome import Ending, Outcome
+from preheat.rollout.recorded import checks_for
+from preheat.state.hold import Hold
+from preheat.state.records import Release
 from preheat.tasks.boot import benchmark, bring_up
 from preheat.tasks.preflight import preflight
 from preheat.tasks.run import Run

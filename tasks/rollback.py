@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 from preheat.errors import GateFailed, LeaseLost, PreheatError
 from preheat.progress import Progress
-from preheat.stages import undo
-from preheat.stages.boot import Boot
-from preheat.stages.hold import Hold
-from preheat.stages.outcome import RunFailed
+from preheat.rollout import undo
+from preheat.rollout.attempts import Boot
+from preheat.rollout.outcome import RunFailed
+from preheat.state.hold import Hold
 from preheat.tasks.boot import bring_up
 from preheat.tasks.defining import stage_task
 from preheat.tasks.run import Run

@@ -15,13 +15,13 @@ from preheat import progress
 from preheat.blocks.lookup import find_cluster, find_secrets
 from preheat.errors import PreheatError
 from preheat.nodes.fleet import Fleet
-from preheat.nodes.records import Release
 from preheat.progress import Progress, Report
+from preheat.rollout.outcome import Ending, Failure, Outcome, RunFailed
 from preheat.server.attach import current_server
-from preheat.stages.outcome import Ending, Failure, Outcome, RunFailed
-from preheat.stages.timeline import Span, Timeline
+from preheat.state.records import Release
 from preheat.tasks.live import LiveProgress
 from preheat.tasks.publishing import publish_outcome
+from preheat.tasks.timeline import Span, Timeline
 
 Result = TypeVar("Result")
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from preheat.errors import GateFailed
-from preheat.nodes.records import ForeignContainer, Release
-from preheat.stages import switch, undo
-from preheat.stages.boot import Boot, described
-from preheat.stages.gates import is_serving, require_ranks
-from preheat.stages.hold import Hold
+from preheat.gates.health import is_serving, require_ranks
+from preheat.rollout import switch, undo
+from preheat.rollout.attempts import Boot, described
+from preheat.state.hold import Hold
+from preheat.state.records import ForeignContainer, Release
 from preheat.tasks.boot import bring_up
 from preheat.tasks.defining import stage_task
 from preheat.tasks.run import Run

@@ -1,4 +1,4 @@
-"""What an operation is: a function that the controller calls by name, as `module.function`."""
+"""What an operation is: a function that the controller runs on a node, through `Node.remote`."""
 
 from __future__ import annotations
 
@@ -33,6 +33,6 @@ class Call:
 
 
 def operation(function: Function) -> Function:
-    """Let the controller call `function(call, **arguments)`. Arguments and results are JSON."""
+    """Let the controller call `function(call, **arguments)`. Its annotations must survive JSON."""
     function.__dict__["is_operation"] = True
     return function

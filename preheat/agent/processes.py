@@ -11,15 +11,30 @@ import signal
 import subprocess
 import threading
 import time
-from typing import Any
+from typing import TypedDict
 
 from preheat.agent.calls import Call, operation
-from preheat.agent.files import write_atomically
+from preheat.agent.store.files import write_atomically
 
 # The rank outlives the agent, so a shell stays to note its exit code and to end what it leaves behind.
 # The command arrives as "$@", which the shell does not interpret.
 _KEEPER = 'trap : TERM; folder=$1; shift; "$@"; echo $? > "$folder/exit"; kill -9 0'
 _MOST_BYTES = 8 << 20
+
+
+class Process(TypedDict, total=False):
+    folder: str
+    pid: int
+    labels: dict[str, str]
+    running: bool
+    started_at: float
+    finished_at: float
+    exit_code: int
+
+
+class Log(TypedDict):
+    text: str
+    offset: int
 
 
 def _alive(folder: str) -> bool:
@@ -32,17 +47,18 @@ def _alive(folder: str) -> bool:
     return False
 
 
-def _describe(folder: str) -> dict[str, Any]:
+def _describe(folder: str) -> Process:
     with open(os.path.join(folder, "unit.json")) as file:
-        unit: dict[str, Any] = json.load(file)
-    unit.update(folder=folder, running=_alive(folder))
+        unit: Process = json.load(file)
+    unit.update({"folder": folder, "running": _alive(folder)})
     with contextlib.suppress(OSError, ValueError), open(os.path.join(folder, "exit")) as file:
-        unit.update(exit_code=int(file.read()), finished_at=os.fstat(file.fileno()).st_mtime, running=False)
+        ended = os.fstat(file.fileno()).st_mtime
+        unit.update({"exit_code": int(file.read()), "finished_at": ended, "running": False})
     return unit
 
 
 @operation
-def units(call: Call, root: str) -> list[dict[str, Any]]:
+def units(call: Call, root: str) -> list[Process]:
     found = []
     for name in sorted(os.listdir(root)) if os.path.isdir(root) else []:
         with contextlib.suppress(OSError, ValueError):
@@ -90,7 +106,7 @@ def stop(call: Call, folder: str, grace: float) -> None:
 
 
 @operation
-def log(call: Call, folder: str, tail: int, after: int) -> dict[str, Any]:
+def log(call: Call, folder: str, tail: int, after: int) -> Log:
     try:
         running = _alive(folder)
         with open(os.path.join(folder, "log"), "rb") as file:

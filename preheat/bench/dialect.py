@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
-from preheat.agent.prompts import HIGHEST_ID, LOWEST_ID, WORDS
+from preheat.agent.load.prompts import HIGHEST_ID, LOWEST_ID, WORDS
 from preheat.bench.endpoint import CHAT, COMPLETIONS, EMBEDDINGS, RERANK, Endpoint
 from preheat.engines import engine_named
 from preheat.record import Record

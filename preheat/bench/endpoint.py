@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
 from pydantic import SecretStr
 
+from preheat.agent.calls import Call
+from preheat.agent.load import web
 from preheat.errors import GateFailed, TransientFault
 from preheat.nodes.node import Node
 from preheat.planning.plan import Plan
 from preheat.record import Record
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
@@ -58,14 +64,29 @@ class Endpoint:
         key = node.secrets.require(api.key_secret) if api.key_secret else None
         return cls(node, url or api.url, api.model, key, api.task, plan.engine, api.max_model_len)
 
+    def remote(
+        self,
+        operation: Callable[Concatenate[Call, str, str | None, Arguments], Result],
+        on_event: Callable[[Any], None] | None = None,
+    ) -> Callable[Arguments, Result]:
+        """With this server's address and key filled in. Each such operation keeps its own deadline."""
+        bound = self.node.remote(operation, timeout=None, on_event=on_event)
+        return lambda *args, **kwargs: bound(self.url, self._key, *args, **kwargs)
+
     def call(self, operation: str, on_event: Any = None, **arguments: Any) -> Any:
-        """Each of these operations keeps its own deadline, so the call has none."""
-        key = self.key.get_secret_value() if self.key else None
-        arguments = {"url": self.url, "key": key} | arguments
+        """`remote` by name, for programs that were written before it."""
+        arguments = {"url": self.url, "key": self._key} | arguments
         return self.node.call(operation, arguments, timeout=None, on_event=on_event)
 
+    def get(self, path: str) -> web.Page:
+        return self.node.remote(web.get, timeout=None)(self.url + path, key=self._key)
+
+    @property
+    def _key(self) -> str | None:
+        return self.key.get_secret_value() if self.key else None
+
     def ask(self, path: str, timeout: float, **fields: Any) -> Answer:
-        reply = self.call("web.ask", path=path, body={"model": self.model, **fields}, timeout=timeout)
+        reply = self.remote(web.ask)(path, {"model": self.model, **fields}, timeout)
         return Answer.model_validate(reply | {"error": reply["error"] and self.scrub(reply["error"])})
 
     def generate(self, path: str, prompt: Any, max_tokens: int, timeout: float, **fields: Any) -> Answer:
@@ -75,7 +96,7 @@ class Endpoint:
 
     def models(self) -> list[dict[str, Any]]:
         try:
-            cards = json.loads(self.call("web.get", url=self.url + "/v1/models")["body"])["data"]
+            cards = json.loads(self.get("/v1/models")["body"])["data"]
             return [card for card in cards if isinstance(card, dict) and "id" in card]
         except (ValueError, TypeError, KeyError):
             return []

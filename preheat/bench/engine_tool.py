@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
+from preheat.agent.load import bench_tool
 from preheat.bench.endpoint import Endpoint
 from preheat.bench.load import Load
 from preheat.bench.records import Shape
@@ -48,8 +49,7 @@ class EngineTool:
         # SGLang's `random` dataset comes from the Hub.
         online = {"HF_HUB_OFFLINE": "0"} if self.endpoint.engine == "sglang" else {}
         waves = -(-shape.requests // shape.concurrency)
-        reply = self.endpoint.call(
-            "bench_tool.run",
+        reply = self.endpoint.remote(bench_tool.run)(
             argv=self.command(shape, settings),
             container=self.container,
             env=online if self.container else self.rank.env | online,

@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 from pydantic import Field
 
+from preheat.agent.load import generator
+from preheat.agent.load.percentiles import Measured
 from preheat.bench.dialect import Dialect
 from preheat.bench.endpoint import Endpoint
 from preheat.bench.records import ClientCost, Shape, Spread
@@ -26,7 +28,7 @@ class Load(Record):
     client: ClientCost | None = None
 
     @classmethod
-    def read(cls, endpoint: Endpoint, reply: dict[str, object]) -> Load:
+    def read(cls, endpoint: Endpoint, reply: Measured) -> Load:
         load = cls.model_validate(reply)
         return load.model_copy(
             update={"errors": {endpoint.scrub(text): n for text, n in load.errors.items()}}
@@ -42,9 +44,7 @@ def send_load(
     on_finished: Callable[[int], None] | None = None,
 ) -> Load:
     drawing = {"seed": settings.seed, "range_ratio": settings.range_ratio, "fresh": settings.flush_cache}
-    reply = endpoint.call(
-        "load.run",
-        on_finished,
+    reply = endpoint.remote(generator.run, on_finished)(
         dialect=dialect.model_dump(),
         shape=shape.model_dump() | drawing,
         timeout=settings.request_timeout,

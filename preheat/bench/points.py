@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from preheat.agent.percentiles import spread_ms
+from preheat.agent.load.percentiles import spread_ms
 from preheat.bench.load import Load
 from preheat.bench.records import ClientCost, Point, Shape, Spread
 from preheat.spec.gates import Goodput

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+from preheat.agent.load import traffic as counters
 from preheat.bench.endpoint import Endpoint
 from preheat.engines import engine_named, engines
 from preheat.nodes.fleet import Fleet
@@ -28,7 +29,7 @@ class Traffic(Record):
 def traffic_at(endpoint: Endpoint) -> Traffic:
     possible = [engine_named(endpoint.engine)] if endpoint.engine else engines().values()
     metrics = [name for engine in possible for name in engine.busy_metrics]
-    return Traffic.model_validate(endpoint.call("traffic.read", busy_metrics=metrics))
+    return Traffic.model_validate(endpoint.remote(counters.read)(metrics))
 
 
 def traffic_of(fleet: Fleet, plan: Plan) -> Traffic:
@@ -37,9 +38,7 @@ def traffic_of(fleet: Fleet, plan: Plan) -> Traffic:
     ]
     in_flight = _total(traffic.in_flight for _, traffic in counts)
     if in_flight is None:
-        return Traffic(
-            connections=fleet.node(plan.api.node).call("traffic.connections", {"url": plan.api.url})
-        )
+        return Traffic(connections=fleet.node(plan.api.node).remote(counters.connections)(plan.api.url))
     # A request passes through a prefill and a decode server, and would count twice.
     served = _total(traffic.served for rank, traffic in counts if rank.role != "prefill")
     return Traffic(in_flight=in_flight, served=served)

@@ -6,17 +6,17 @@ from cyclopts import Parameter
 
 from preheat.bench.records import Result
 from preheat.bench.spreadsheet import as_csv
-from preheat.bench.store import stored_results, trend_of
 from preheat.cli.bench_view import CsvOption, HtmlOption, print_points, require_writable, write_file
-from preheat.cli.connecting import connect
 from preheat.cli.live import Display
 from preheat.cli.options import ClusterOption, JsonOption
 from preheat.cli.output import out, print_error, print_json, print_warning, printable
 from preheat.cli.running import flows_running
 from preheat.errors import InputError
+from preheat.gates.benchmark.on_request import measure_url, serving_release, settings_with
 from preheat.secrets import Secrets
+from preheat.server.connecting import connect
 from preheat.spec.gates import Benchmark
-from preheat.stages.benchmark_request import measure_url, serving_release, settings_with
+from preheat.state.benchmarks import stored_results, trend_of
 
 _SWEPT = ("concurrency", "input_len", "output_len", "prefix_len")
 _SET = "KEY=VALUE: any key of [benchmark], such as `goodput.ttft_ms=500` or `flush_cache=false`. Repeatable."

@@ -30,9 +30,9 @@ def init(
 ) -> None:
     """Write a cluster file from what the hosts have, and check it. Changes nothing on them."""
     from preheat.nodes.fleet import Fleet
+    from preheat.preflight.discovery import describe_cluster
+    from preheat.preflight.doctor import check_all
     from preheat.spec.sources import load_cluster
-    from preheat.stages.discovery import describe_cluster
-    from preheat.stages.examination import examine
 
     if not hosts:
         raise InputError("name at least one host", hint="For example: preheat cluster init gpu1 gpu2")
@@ -45,7 +45,7 @@ def init(
     _write(file, describe_cluster(name, hosts, given, hardware), replace=force)
     cluster = load_cluster(file.absolute())
     with Fleet(cluster) as fleet:
-        result = examine(fleet)
+        result = check_all(fleet)
     if as_json:
         found = {"nodes": node_documents(result.inspections), **problem_documents(result.problems)}
         print_json({"file": str(file.absolute()), "cluster": name, "hardware": cluster.hardware, **found})

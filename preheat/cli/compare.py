@@ -9,12 +9,12 @@ from preheat.bench.comparison import Comparison, compare_results
 from preheat.bench.spreadsheet import as_csv
 from preheat.bench.tables import changes_grid, differences_grid
 from preheat.cli.bench_view import CsvOption, HtmlOption, print_grid, require_writable, write_file
-from preheat.cli.connecting import connect
 from preheat.cli.options import ClusterOption, JsonOption
 from preheat.cli.output import out, print_json, print_warning, printable
 from preheat.errors import InputError
+from preheat.gates.benchmark.lookup import Lookup
 from preheat.nodes.fleet import Fleet
-from preheat.stages.benchmark_lookup import Lookup
+from preheat.server.connecting import connect
 
 _SIDE = "SERVICE, SERVICE@RELEASE, SERVICE@DIGEST, SERVICE@previous, a recipe, or a file from `bench --json`."
 

@@ -8,11 +8,11 @@ from cyclopts import Parameter
 from preheat.cli import options
 from preheat.cli.output import err, out, print_json, print_warning
 from preheat.cli.running import report_outcome, run_flow
+from preheat.placement.request import Request
+from preheat.preflight.preview import refuse_offline
 from preheat.server.choice import ensure_server
 from preheat.server.stored import find_cluster
 from preheat.spec.sources import LoadedRecipe, load_recipe
-from preheat.stages.preview import refuse_offline
-from preheat.stages.request import Request
 
 
 def deploy(

@@ -12,8 +12,8 @@ from rich.text import Text
 from preheat.cli import options
 from preheat.cli.output import out, print_json, printable
 from preheat.errors import InputError, Refused
+from preheat.preflight.checks.problem import Problem, merged
 from preheat.progress import human_bytes
-from preheat.stages.checks.problem import Problem, merged
 
 if TYPE_CHECKING:
     from preheat.nodes.facts import Inspection
@@ -32,10 +32,10 @@ def doctor(
     as_json: options.JsonOption = False,
 ) -> None:
     """Check a cluster, and list every problem with its fix. Changes nothing."""
-    from preheat.cli.connecting import connect
+    from preheat.placement.request import Request
+    from preheat.preflight.doctor import check_all
+    from preheat.server.connecting import connect
     from preheat.spec.sources import load_recipe
-    from preheat.stages.examination import examine
-    from preheat.stages.request import Request
 
     request, chosen = None, options.node_names(nodes)
     if recipe is not None:
@@ -44,7 +44,7 @@ def doctor(
     elif name or nodes or image or sets or env or replace:
         raise InputError("--name, --nodes, --image, --set, --env and --replace need a RECIPE")
     with connect(cluster) as fleet:
-        target, result = fleet.cluster, examine(fleet, request)
+        target, result = fleet.cluster, check_all(fleet, request)
     if as_json:
         found = {"nodes": node_documents(result.inspections), **problem_documents(result.problems)}
         print_json({"cluster": target.name, "ok": result.passed, **found})

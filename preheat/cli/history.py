@@ -2,12 +2,12 @@
 
 import time
 
-from preheat.cli.connecting import connect
 from preheat.cli.options import ClusterOption, JsonOption, ServiceArgument
 from preheat.cli.output import out, print_json, printable
-from preheat.nodes.records import Event, ServiceState
 from preheat.progress import human_seconds
-from preheat.stages.survey import survey
+from preheat.server.connecting import connect
+from preheat.state.records import Event, ServiceState
+from preheat.state.survey import survey
 
 
 def history(service: ServiceArgument, /, *, cluster: ClusterOption, json: JsonOption = False) -> None:

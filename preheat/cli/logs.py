@@ -8,15 +8,16 @@ from typing import Annotated, TypeVar
 
 from cyclopts import Parameter, validators
 
-from preheat.cli.connecting import connect
 from preheat.cli.options import ClusterOption, JsonOption, ServiceArgument
 from preheat.cli.output import err, print_json, print_warning, printable
 from preheat.errors import InputError
 from preheat.nodes.fleet import Fleet, together
-from preheat.nodes.runtime import Unit, runtime_of
-from preheat.stages.launch_secrets import hide_secrets
-from preheat.stages.saved_logs import LINES_KEPT, RankLog, saved_logs
-from preheat.stages.survey import survey
+from preheat.nodes.runtime import runtime_of
+from preheat.nodes.units import Unit
+from preheat.ranks.saved_logs import LINES_KEPT, RankLog, saved_logs
+from preheat.server.connecting import connect
+from preheat.state.release_secrets import hide_secrets
+from preheat.state.survey import survey
 
 Ranked = TypeVar("Ranked", RankLog, Unit)
 Count = Annotated[int, Parameter(validator=validators.Number(gte=0))]

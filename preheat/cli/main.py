@@ -121,7 +121,7 @@ def main() -> None:
 def _fail(error: PreheatError, words: Sequence[str]) -> int:
     print_error(error.message, node=error.node, hint=error.hint, log=error.log)
     if "--json" in words:
-        from preheat.stages.outcome import Outcome
+        from preheat.rollout.outcome import Outcome
 
         print_json(Outcome.of_error(error).model_dump(mode="json"))
     return error.exit_code

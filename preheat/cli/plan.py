@@ -9,10 +9,10 @@ from cyclopts import Parameter
 from preheat.cli import options
 from preheat.cli.output import print_json, print_warning
 from preheat.cli.plan_view import PlanView
+from preheat.placement.request import Request
 from preheat.planning.planner import make_plan
 from preheat.secrets import API_KEY, Secrets
 from preheat.spec.sources import load_cluster, load_recipe
-from preheat.stages.request import Request
 
 OfflineOption = Annotated[
     bool, Parameter(name="--offline", help="Open no connection: pin nothing, and assume the nodes' facts.")
@@ -65,8 +65,8 @@ def _offline(request: Request, ref: str) -> PlanView:
 
 def _online(request: Request, ref: str) -> PlanView:
     # These take most of a second to import, which an offline plan need not pay.
-    from preheat.cli.connecting import connect
-    from preheat.stages.preview import preview
+    from preheat.preflight.preview import preview
+    from preheat.server.connecting import connect
 
     with connect(ref) as fleet:
         seen = preview(fleet, request)

@@ -4,13 +4,13 @@ import sys
 
 from rich.prompt import Confirm
 
-from preheat.cli.connecting import connect
 from preheat.cli.options import ClusterOption, JsonOption
 from preheat.cli.output import err, out, print_json, printable
 from preheat.cli.running import report_outcome, run_flow
 from preheat.progress import human_bytes
-from preheat.stages.prune import find_leftovers, needed_releases
-from preheat.stages.survey import survey
+from preheat.server.connecting import connect
+from preheat.state.survey import survey
+from preheat.upkeep.prune import find_leftovers, needed_releases
 
 
 def prune(

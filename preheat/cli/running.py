@@ -20,8 +20,8 @@ from preheat.cli.live import Display
 from preheat.cli.output import err, out, print_error, print_json, print_warning, printable
 from preheat.errors import PreheatError
 from preheat.progress import human_bytes, human_seconds
+from preheat.rollout.outcome import Failure, Outcome, RunFailed
 from preheat.server.choice import ensure_server
-from preheat.stages.outcome import Failure, Outcome, RunFailed
 
 _HEADLINES = {
     "deployed": "{service} is deployed",

@@ -5,10 +5,10 @@ from datetime import datetime
 
 from rich.text import Text
 
-from preheat.cli.connecting import connect
 from preheat.cli.options import ClusterOption, JsonOption, ServiceArgument
 from preheat.cli.output import out, print_error, print_json, printable
-from preheat.stages.status import RankStatus, ServiceStatus, Status, cluster_status
+from preheat.server.connecting import connect
+from preheat.state.status import RankStatus, ServiceStatus, Status, cluster_status
 
 _STYLES = {"serving": "green", "stopped": "dim", "changing": "yellow"}
 

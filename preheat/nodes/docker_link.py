@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import socket
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
 
 import docker
 import docker.errors
@@ -16,9 +16,7 @@ from docker.transport.unixconn import UnixHTTPAdapter
 
 from preheat.errors import PreheatError
 from preheat.nodes.transport import ConnectionLost, Stream
-
-if TYPE_CHECKING:
-    from preheat.nodes.node import Node
+from preheat.secrets import Secrets
 
 Result = TypeVar("Result")
 
@@ -31,6 +29,19 @@ class DockerError(PreheatError):
     """Docker refused a request, or cannot be used."""
 
     status: int | None = None
+
+
+class Host(Protocol):
+    """What the link needs of its node."""
+
+    name: str
+    secrets: Secrets
+
+    def open(self, argv: Sequence[str]) -> Stream: ...
+
+    def persist(self, attempt: Callable[[], Result]) -> Result: ...
+
+    def pause(self, seconds: float) -> None: ...
 
 
 class _Adapter(UnixHTTPAdapter):
@@ -51,7 +62,7 @@ class _Adapter(UnixHTTPAdapter):
 class DockerLink:
     """`link(lambda api: api.containers())` outlasts a lost connection, and names the node on failure."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Host) -> None:
         self._node = node
         self._client: docker.APIClient | None = None
         self._starting = threading.Lock()

@@ -14,7 +14,7 @@ from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 
 from preheat.nodes.docker_link import DockerError
 from preheat.nodes.node import Node
-from preheat.nodes.runtime import Launch, LogChunk, Unit, identity
+from preheat.nodes.units import LogChunk, Unit, UnitSpec, identity
 from preheat.planning.command import launch_command
 from preheat.planning.plan import RankSpec
 
@@ -55,24 +55,22 @@ class DockerRuntime:
                 units.append(self._inspect(listed["Id"]))
         return units
 
-    def start(self, launch: Launch, secret_env: Mapping[str, str]) -> None:
-        name = f"{launch.name}-{self._node.name}" if self._node.is_local else launch.name
-        entrypoint, args = launch_command(launch.rank)
+    def start(self, spec: UnitSpec, secret_env: Mapping[str, str]) -> None:
+        name = f"{spec.name}-{self._node.name}" if self._node.is_local else spec.name
+        entrypoint, args = launch_command(spec.rank)
 
         def create(api: docker.APIClient) -> None:
             # A request repeated after a lost connection may have been carried out the first time.
-            if not api.containers(
-                all=True, filters={"label": [f"{k}={v}" for k, v in launch.labels.items()]}
-            ):
+            if not api.containers(all=True, filters={"label": [f"{k}={v}" for k, v in spec.labels.items()]}):
                 api.create_container(
-                    str(launch.image),
+                    str(spec.image),
                     list(args),
                     name=name,
                     entrypoint=list(entrypoint) if entrypoint else None,
-                    environment={**launch.rank.env, **secret_env},
-                    labels=launch.labels,
-                    user=launch.rank.options.user,
-                    host_config=_host_config(api, launch.rank),
+                    environment={**spec.rank.env, **secret_env},
+                    labels=spec.labels,
+                    user=spec.rank.options.user,
+                    host_config=_host_config(api, spec.rank),
                     detach=True,
                     use_config_proxy=False,
                 )

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal
 
+from preheat.agent.facts import gpus, inventory
 from preheat.nodes.network import Network
 from preheat.nodes.node import Node
 from preheat.planning.facts import NodeFacts
 from preheat.record import Record
+
+NEGLIGIBLE_BYTES = 1 << 30
+"""A desktop or a monitoring daemon holds less of a GPU than this."""
 
 
 class GpuProcess(Record):
@@ -35,6 +40,10 @@ class Usage(Record):
     memory_bytes: int | None = None
     memory_available_bytes: int | None = None
 
+    def gpus_at(self, indices: Sequence[int] | None) -> list[Gpu]:
+        """None stands for all of them."""
+        return [gpu for index, gpu in enumerate(self.gpus) if indices is None or index in indices]
+
 
 class Inspection(Usage):
     facts: NodeFacts
@@ -46,17 +55,15 @@ class Inspection(Usage):
 
 def inspect_node(node: Node, root: str = "/") -> Inspection:
     """`root` is where the node keeps sys, dev and proc."""
-    found = node.call("inventory.everything", {"root": root})
+    found = node.remote(inventory.everything)(root)
     facts = Network.model_validate(found["network"]).facts(node.settings, node.home)
     return Inspection.model_validate({**found, "facts": facts})
 
 
 def fabric_facts(node: Node, root: str = "/") -> NodeFacts:
     """Runs no GPU tool, so it is cheap enough to call before each launch."""
-    return Network.model_validate(node.call("inventory.fabric", {"root": root})).facts(
-        node.settings, node.home
-    )
+    return Network.model_validate(node.remote(inventory.fabric)(root)).facts(node.settings, node.home)
 
 
 def gpu_usage(node: Node, root: str = "/") -> Usage:
-    return Usage.model_validate(node.call("gpus.usage", {"root": root}))
+    return Usage.model_validate(node.remote(gpus.usage)(root))

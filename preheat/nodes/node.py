@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import importlib
+import inspect
 import posixpath
 import queue
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 
 import tenacity
 
+from preheat.agent.calls import Call
 from preheat.errors import Interrupted, NodeUnreachable, PreheatError
 from preheat.nodes.agent_link import AgentLink
 from preheat.nodes.local import LocalTransport
@@ -21,6 +24,7 @@ from preheat.spec.cluster import NodeSettings
 if TYPE_CHECKING:
     from preheat.nodes.docker_link import DockerLink
 
+Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 # With the 26 s that it takes to notice silence, this stays inside the lease's two minutes.
@@ -102,33 +106,43 @@ class Node:
                 self._docker = DockerLink(self)
             return self._docker
 
-    def call(
+    def remote(
         self,
-        operation: str,
-        arguments: Mapping[str, Any] | None = None,
+        operation: Callable[Concatenate[Call, Arguments], Result],
         *,
         timeout: float | None = 120,
         on_event: Callable[[Any], None] | None = None,
         payload: bytes = b"",
         resend: bool = True,
-    ) -> Any:
-        """Run `module.function` in the agent. `timeout` limits the silence between its events.
+    ) -> Callable[Arguments, Result]:
+        """The agent's function, run on this node: `node.remote(files.read)(folder, "*.json")`.
 
-        A new connection has a new agent, and the call is sent to it again. With `resend=False` a lost
-        connection raises ConnectionLost.
+        `timeout` limits the silence between its events. A new connection has a new agent, and the call is
+        sent to it again. With `resend=False` a lost connection raises ConnectionLost.
         """
+        name = f"{operation.__module__.removeprefix('preheat.agent.')}.{operation.__name__}"
 
-        def once() -> Any:
+        def once(arguments: Mapping[str, Any]) -> Result:
             link = self._connect() if resend else self.persist(self._connect)
-            with link.request(operation, arguments or {}, payload) as replies:
-                while "event" in (reply := self._next(replies, operation, timeout)):
+            with link.request(name, arguments, payload) as replies:
+                while "event" in (reply := self._next(replies, name, timeout)):
                     if on_event:
                         on_event(reply["event"])
             if "error" in reply:
                 raise self._failure(reply["error"])
-            return reply["result"]
+            return cast(Result, reply["result"])
 
-        return self.persist(once) if resend else once()
+        def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+            _, *named = inspect.signature(operation).bind(None, *args, **kwargs).arguments.items()
+            return self.persist(lambda: once(dict(named))) if resend else once(dict(named))
+
+        return run
+
+    def call(self, operation: str, arguments: Mapping[str, Any] | None = None, **options: Any) -> Any:
+        """`remote` by name, as `module.function`, for programs that were written before it."""
+        module, _, name = operation.rpartition(".")
+        function = getattr(importlib.import_module(f"preheat.agent.{module}"), name)
+        return self.remote(function, **options)(**arguments or {})
 
     def open(self, argv: Sequence[str]) -> Stream:
         """Run a command on a channel of its own. sshd allows ten, and the agent and Docker use seven."""

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from urllib.parse import quote
 
+from preheat.agent import processes
+from preheat.agent.store import files
 from preheat.nodes.node import Node
-from preheat.nodes.runtime import Launch, LogChunk, Unit, identity
+from preheat.nodes.units import LogChunk, Unit, UnitSpec, identity
 from preheat.planning.command import launch_command
 
 
@@ -33,26 +35,25 @@ class ProcessRuntime:
                 started_at=found["started_at"],
                 finished_at=found.get("finished_at"),
             )
-            for found in self._node.call("processes.units", {"root": self._root})
+            for found in self._node.remote(processes.units)(self._root)
         ]
 
-    def start(self, launch: Launch, secret_env: Mapping[str, str]) -> None:
-        entrypoint, args = launch_command(launch.rank)
-        process = {
-            "folder": f"{self._root}/{launch.name}",
-            "argv": [*(entrypoint or ()), *args],
-            "env": {**launch.rank.env, **secret_env},
-            "labels": launch.labels,
-        }
-        self._node.call("processes.start", process)
+    def start(self, spec: UnitSpec, secret_env: Mapping[str, str]) -> None:
+        entrypoint, args = launch_command(spec.rank)
+        self._node.remote(processes.start)(
+            f"{self._root}/{spec.name}",
+            [*(entrypoint or ()), *args],
+            {**spec.rank.env, **secret_env},
+            spec.labels,
+        )
 
     def stop(self, unit: Unit, grace: float) -> None:
-        self._node.call("processes.stop", {"folder": unit.id, "grace": grace}, timeout=grace + 90)
+        self._node.remote(processes.stop, timeout=grace + 90)(unit.id, grace)
 
     def remove(self, unit: Unit) -> None:
         self.stop(unit, 0)
-        self._node.call("files.remove", {"paths": [unit.id]})
+        self._node.remote(files.remove)([unit.id])
 
     def log(self, unit: Unit, *, tail: int, after: str | None = None) -> LogChunk:
-        chunk = self._node.call("processes.log", {"folder": unit.id, "tail": tail, "after": int(after or 0)})
+        chunk = self._node.remote(processes.log)(unit.id, tail, int(after or 0))
         return LogChunk(text=self._node.secrets.scrub(chunk["text"]), cursor=str(chunk["offset"]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import Field
@@ -10,6 +11,13 @@ from preheat.record import Record
 from preheat.spec.tuning import Benchmark, Boot, Cache, Warmup
 
 Role = Literal["serve", "prefill", "decode", "router"]
+_VISIBLE = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+
+
+def visible_gpus(env: Mapping[str, str]) -> tuple[int, ...] | None:
+    """None unless the variables choose GPUs by number."""
+    chosen = next((env[name].replace(" ", "").split(",") for name in _VISIBLE if env.get(name)), [])
+    return tuple(map(int, chosen)) if chosen and all(number.isdecimal() for number in chosen) else None
 
 
 class Mount(Record):
@@ -67,6 +75,15 @@ class RankSpec(Record):
     health_path: str = "/health"
     ports: tuple[int, ...] = ()
     """Every fixed port that it listens on."""
+    gpu_indices: tuple[int, ...] | None = Field(
+        default_factory=lambda spec: () if spec.get("role") == "router" else visible_gpus(spec.get("env", {}))
+    )
+    """Which of its node's GPUs it takes. None is all of them."""
+
+    @property
+    def is_head(self) -> bool:
+        """The first rank of its group, or the router."""
+        return self.rank == 0
 
     @property
     def label(self) -> str:
@@ -108,6 +125,8 @@ class Api(Record):
     model: str
     """The name to put in requests."""
     key_secret: str | None = None
+    key_hash: str | None = None
+    """In a release: a salted hash, by which the key that it runs under is told from any other."""
     task: Literal["generate", "embed", "rerank"] = "generate"
     tools: bool = False
     images: bool = False
@@ -136,6 +155,8 @@ class Plan(Record):
     cache: Cache
     fingerprint: str
     """Changes when, and only when, the ranks must be relaunched."""
+    former_names: dict[str, str] = Field(default_factory=dict)
+    """For each node that was renamed, the name that the fingerprint was computed with."""
     warnings: tuple[str, ...] = ()
     blockers: tuple[str, ...] = ()
     """Reasons for a deploy to refuse. They are among the warnings too."""
@@ -150,6 +171,15 @@ class Plan(Record):
     def engine_servers(self) -> tuple[RankSpec, ...]:
         """The engine's own ranks that take requests, which a router may stand in front of."""
         return tuple(rank for rank in self.ranks if rank.url and rank.role != "router")
+
+    def launches_as(self, other: Plan) -> bool:
+        """Whether the ranks of one are the ranks of the other."""
+        return (self.fingerprint, self.nodes) == (other.fingerprint, other.nodes)
+
+    def gpus_on(self, node: str) -> tuple[int, ...] | None:
+        """The indices that its ranks take there. None is all of them."""
+        taken = [rank.gpu_indices for rank in self.ranks if rank.node == node]
+        return None if None in taken else tuple(index for indices in taken for index in indices or ())
 
     def layout(self, node: str) -> NodeLayout:
         return next(layout for layout in self.layouts if layout.node == node)

@@ -51,12 +51,18 @@ def make_plan(
     pins: Pins | None = None,
     facts: Mapping[str, NodeFacts] | None = None,
     api_key: bool = False,
+    former_names: Mapping[str, str] | None = None,
 ) -> Plan:
-    """Without pins and facts the plan is an offline one, and `assumed` says what it took for granted."""
+    """Without pins and facts the plan is an offline one, and `assumed` says what it took for granted.
+
+    `former_names` gives what renamed nodes were called when the service came to them. The fingerprint keeps
+    to those, so that a rename relaunches nothing.
+    """
     service = checked_service(loaded.service if service is None else service)
     with _blaming(loaded) as recipe:
         groups = teams(recipe, cluster)
         setting = _setting(service, recipe, cluster, pins or Pins(), api_key)
+        setting = replace(setting, former_names=former_names or {})
         names = _chosen(cluster, nodes, sum(team.shape.nodes for team in groups))
         sites = [_site(loaded, setting, name, facts or {}, spans_nodes=len(names) > 1) for name in names]
         ranks = _ranks(setting, groups, sites)
@@ -82,6 +88,7 @@ def make_plan(
             benchmark=recipe.benchmark,
             cache=recipe.cache,
             fingerprint=_fingerprint(setting, groups, sites),
+            former_names={name: former for name, former in setting.former_names.items() if name in names},
             warnings=tuple(dict.fromkeys((*warnings, *blockers))),
             blockers=blockers,
             assumed=tuple(_assumptions(setting, sites, pins, facts)),
@@ -148,7 +155,7 @@ def _ranks(setting: Setting, groups: Sequence[Team], sites: Sequence[Site]) -> l
         ports.take(sites[0].node, shared_structure(recipe).port or ROUTER_PORT) if recipe.prefill else None
     )
     bootstrap_port = (recipe.disaggregation or Disaggregation()).bootstrap_port
-    seated = seat(groups, sites, setting.cluster, ports, bootstrap_port)
+    seated = seat(groups, sites, setting.cluster, ports, bootstrap_port, setting.former_names)
     ranks = [rank for group in seated for rank in group_ranks(setting, group, transfer_flags(setting, group))]
     return [*ranks, router_rank(setting, seated, ports, front)] if front else ranks
 
@@ -175,9 +182,13 @@ def _fingerprint(setting: Setting, groups: Sequence[Team], sites: Sequence[Site]
     for rank in _ranks(
         replace(setting, pins=setting.pins.model_copy(update={"image": image})), groups, sites
     ):
-        moving = {"env": {GID_INDEX}} if GID_INDEX in rank.detected_env else None
+        # The variables that choose the GPUs are in it already.
+        left_out: dict[str, set[str] | bool] = {"gpu_indices": True}
+        if GID_INDEX in rank.detected_env:
+            left_out["env"] = {GID_INDEX}
+        renamed = rank.model_copy(update={"node": setting.former_names.get(rank.node, rank.node)})
         # Without defaults, a field that a later release adds does not relaunch every service.
-        specs.append(rank.model_dump(mode="json", exclude=moving, exclude_defaults=True))
+        specs.append(renamed.model_dump(mode="json", exclude=left_out, exclude_defaults=True))
     return hashlib.sha256(json.dumps(specs, sort_keys=True).encode()).hexdigest()
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from preheat.engines import Engine
 from preheat.engines.protocol import Launch, Seat, authority
@@ -36,6 +37,7 @@ class Setting:
     pins: Pins
     host: str
     key_secret: str | None
+    former_names: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def image(self) -> str | None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 
 from preheat.planning.facts import NodeFacts
 from preheat.planning.storage import Storage
@@ -56,7 +57,12 @@ def _machine(node: NodeSettings) -> object:
 
 
 def seat(
-    teams: Sequence[Team], sites: Sequence[Site], cluster: Cluster, ports: Ports, bootstrap_port: int
+    teams: Sequence[Team],
+    sites: Sequence[Site],
+    cluster: Cluster,
+    ports: Ports,
+    bootstrap_port: int,
+    former_names: Mapping[str, str] = MappingProxyType({}),
 ) -> list[Seated]:
     seated, free = [], list(sites)
     for team in teams:
@@ -68,13 +74,16 @@ def seat(
                 f"but the first node, {head.name}, is {own[0].address}; remove it"
             )
         http = tuple(ports.take(site.node, team.port) for site in own)
-        wanted = team.rendezvous_port + (0 if team.rendezvous_given else _neighbours_offset(head, cluster))
+        wanted = team.rendezvous_port + (
+            0 if team.rendezvous_given else _neighbours_offset(head, cluster, former_names)
+        )
         bootstrap = ports.take(head, bootstrap_port) if team.shape.role == "prefill" else None
         seated.append(Seated(team, own, http, ports.take(head, wanted, _RENDEZVOUS_SPAN), bootstrap))
     return seated
 
 
-def _neighbours_offset(node: NodeSettings, cluster: Cluster) -> int:
+def _neighbours_offset(node: NodeSettings, cluster: Cluster, former_names: Mapping[str, str]) -> int:
     """Another service may be on another node of the same machine."""
-    earlier = [name for name in cluster.node_names if name < node.name]
+    own = former_names.get(node.name, node.name)
+    earlier = [name for name in cluster.node_names if former_names.get(name, name) < own]
     return _RENDEZVOUS_SPAN * sum(_machine(cluster.node(name)) == _machine(node) for name in earlier)

@@ -8,17 +8,17 @@ import pytest
 from preheat.bench.endpoint import Endpoint
 from preheat.bench.engine_tool import EngineTool
 from preheat.bench.records import Shape
-from preheat.bench.store import stored_results
 from preheat.errors import GateFailed, PreheatError
+from preheat.gates.benchmark.gate import judge_release
 from preheat.nodes.fleet import in_background
-from preheat.nodes.ledger import write_document
-from preheat.nodes.records import Release
 from preheat.planning.pins import Pins
 from preheat.planning.planner import make_plan
 from preheat.progress import unreported
 from preheat.spec.gates import Benchmark
-from preheat.stages.benchmark import judge_release
-from preheat.stages.probe import probe
+from preheat.state.benchmarks import stored_results
+from preheat.state.ledger import write_document
+from preheat.state.probe import probe
+from preheat.state.records import Release
 from tests import standin
 
 WORKLOAD = {"concurrency": [1], "requests": 1, "input_len": [8], "output_len": [2]}

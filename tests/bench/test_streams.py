@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from preheat.agent.completion import Completion
+from preheat.agent.load.completion import Completion
 from preheat.bench.endpoint import CHAT, Endpoint
 from tests import standin
 from tests.bench.replies import DONE, STREAM, delta, event, text, whole

@@ -3,11 +3,11 @@ import threading
 import pytest
 
 from preheat.errors import GateFailed, Interrupted, TransientFault
+from preheat.gates.warmup.gate import warm_up
 from preheat.nodes.fleet import in_background
 from preheat.planning.planner import make_plan
 from preheat.progress import unreported
-from preheat.stages.probe import probe, requests_in_flight
-from preheat.stages.warmup import warm_up
+from preheat.state.probe import probe, requests_in_flight
 from tests import standin
 from tests.bench.replies import DONE, STREAM, delta, text, whole
 

@@ -9,9 +9,9 @@ import pytest
 import tomlkit
 
 from preheat.nodes.fleet import Fleet
+from preheat.rollout.outcome import RunFailed
 from preheat.spec.sources import load_cluster
-from preheat.stages.outcome import RunFailed
-from preheat.stages.survey import survey
+from preheat.state.survey import survey
 from tests import standin
 
 

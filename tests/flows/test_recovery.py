@@ -11,9 +11,9 @@ import pytest
 from preheat.flows.deploy import deploy
 from preheat.flows.start import start
 from preheat.flows.stop import stop
+from preheat.gates.health import is_serving
 from preheat.nodes.runtime import runtime_of
-from preheat.stages.gates import is_serving
-from preheat.stages.liveness import condition_by_request
+from preheat.state.serving import condition_by_request
 from tests.flows.site import failure_of
 from tests.standin.hub import model_files
 
@@ -143,7 +143,7 @@ def test_a_worker_that_dies_under_the_probe_is_not_said_to_run(site, monkeypatch
 
     said = []
     deploy(site.recipe(), site.cluster)
-    monkeypatch.setattr("preheat.stages.gates.condition_by_request", ask)
+    monkeypatch.setattr("preheat.gates.health.condition_by_request", ask)
     monkeypatch.setattr("preheat.tasks.switch.is_serving", watched)
 
     assert deploy(site.recipe(), site.cluster).outcome != "unchanged"

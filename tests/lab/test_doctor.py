@@ -6,9 +6,9 @@ import pytest
 
 from preheat.nodes.facts import inspect_node
 from preheat.nodes.fleet import Fleet
+from preheat.preflight.checks.gpus import occupant_problems
+from preheat.preflight.checks.ports import port_problems
 from preheat.spec.sources import load_cluster
-from preheat.stages.checks.gpus import occupant_problems
-from preheat.stages.checks.ports import port_problems
 from tests.lab.harness.node import HOME, USER
 from tests.lab.harness.system import wait_until
 

@@ -8,8 +8,9 @@ import pytest
 
 from preheat.errors import Refused
 from preheat.nodes.fleet import in_background
-from preheat.stages.image import missing_image_bytes, needs_build, remove_unused, unused_images
-from preheat.stages.pins import describe_image, registry_digest
+from preheat.supply.images.delivery import missing_image_bytes, needs_build
+from preheat.supply.pins import describe_image, registry_digest
+from preheat.supply.unused import remove_unused, unused_images
 from tests.lab.harness.layers import Tree
 from tests.lab.harness.registry import ARCHITECTURE
 from tests.lab.harness.standin_image import padding_layer

@@ -12,7 +12,7 @@ from preheat.flows.stop import stop
 from preheat.flows.supervise import supervise
 from preheat.flows.watch import watch
 from preheat.server.automations import keep_automations, zombie_automation
-from preheat.stages.liveness import condition_by_request
+from preheat.state.serving import condition_by_request
 from tests import standin
 from tests.lab.harness.system import wait_until
 from tests.lab.operations import QUICK, Runs
@@ -59,7 +59,7 @@ def around_the_request(monkeypatch, before, after=lambda: None):
         after()
         return verdict
 
-    monkeypatch.setattr("preheat.stages.checkup.condition_by_request", ask)
+    monkeypatch.setattr("preheat.upkeep.supervision.condition_by_request", ask)
 
 
 def test_a_round_that_finds_nothing_sends_one_head_request_and_restarts_nothing(service, lab):
@@ -155,7 +155,7 @@ def test_a_rebooted_node_is_healed_and_a_crash_loop_is_backed_off_from(service, 
     assert lab.serving()
     lab.nodes[1].containers()[0].kill()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("preheat.stages.backoff._FIRST_WAIT_S", 3600)
+        patch.setattr("preheat.upkeep.backoff._FIRST_WAIT_S", 3600)
         assert ending(supervise, service) == "BackingOff"
     assert lab.nodes[1].containers() == []
     start("svc", service.cluster)

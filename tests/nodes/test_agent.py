@@ -9,8 +9,8 @@ import pytest
 
 from preheat import agent
 from preheat.errors import Interrupted
-from preheat.nodes.lease import Lease
 from preheat.nodes.node import AgentError
+from preheat.state.lease import Lease
 
 
 @pytest.mark.parametrize(

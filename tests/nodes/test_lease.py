@@ -5,7 +5,7 @@ import pytest
 
 from preheat.errors import LeaseLost
 from preheat.nodes.fleet import attempts
-from preheat.nodes.lease import Lease, NodeBusy, holder_of
+from preheat.state.lease import Lease, NodeBusy, holder_of
 
 
 def rewrite(folder, **fields):

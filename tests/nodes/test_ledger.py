@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from preheat.errors import Refused
-from preheat.nodes.records import ServiceState
-from preheat.stages.survey import survey
+from preheat.state.records import ServiceState
+from preheat.state.survey import survey
 
 # As format 1 wrote it. Users' nodes hold such files, so this one never changes.
 FORMAT_1 = Path(__file__).with_name("state-format-1.json")

@@ -7,7 +7,7 @@ import pytest
 from preheat.agent.blobs.arrival import PIECE
 from preheat.errors import Interrupted, TransientFault
 from preheat.nodes.fleet import in_background
-from preheat.stages.weights import missing_weight_bytes
+from preheat.supply.weights.delivery import missing_weight_bytes
 from tests.standin.hub import model_files
 from tests.standin.repos import Synthetic
 from tests.supply.site import MODEL, contents, published, size_of
@@ -30,7 +30,7 @@ def fetch_with(nodes, hub, **faults):
 
 @pytest.mark.parametrize("fault", ["expire", "cut", "stall"])
 def test_a_broken_download_goes_on_from_where_it_stopped(site, hub, monkeypatch, fault):
-    monkeypatch.setattr("preheat.stages.supply.chain.STALL_SECONDS", 2)
+    monkeypatch.setattr("preheat.supply.transfer.chain.STALL_SECONDS", 2)
     hub.publish(MODEL)
     fetch_with(site(2), hub, **{fault: 2})
     assert getattr(hub.faults, fault) == 0

@@ -4,8 +4,8 @@ from huggingface_hub import snapshot_download
 from preheat.errors import Refused
 from preheat.planning.pins import ModelFile
 from preheat.spec.recipe import Recipe
-from preheat.stages.supply.formats import unread_files
-from preheat.stages.supply.registry import split_reference
+from preheat.supply.images.registry import split_reference
+from preheat.supply.weights.formats import unread_files
 from tests.standin.hub import model_files
 from tests.supply.site import MODEL, contents, published
 

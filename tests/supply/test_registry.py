@@ -10,8 +10,8 @@ import pytest
 
 from preheat.agent.blobs.web import basic
 from preheat.agent.calls import Failure
-from preheat.agent.registry import Registry, look_up
-from preheat.stages.supply.local_images import content_digest
+from preheat.agent.images.registry import Registry, look_up
+from preheat.supply.images.local import content_digest
 
 LOGIN = ["ci", "not-a-real-password"]
 CONFIG = json.dumps({"architecture": "arm64", "rootfs": {"diff_ids": []}})

@@ -9,12 +9,11 @@ from huggingface_hub import scan_cache_dir, snapshot_download
 
 from preheat.agent.blobs.arrival import PIECE
 from preheat.errors import PreheatError
-from preheat.stages.weights import (
+from preheat.supply.unused import remove_unused, unused_weights
+from preheat.supply.weights.delivery import (
     check_weights,
     drop_page_cache,
     missing_weight_bytes,
-    remove_unused,
-    unused_weights,
 )
 from tests.standin.hub import model_files
 from tests.standin.repos import Synthetic

@@ -1,4 +1,4 @@
-from preheat.stages.backoff import Backoff
+from preheat.upkeep.backoff import Backoff
 
 
 def test_the_first_heal_is_at_once_and_later_ones_wait_longer_up_to_an_hour():

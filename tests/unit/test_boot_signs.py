@@ -1,6 +1,6 @@
 import pytest
 
-from preheat.stages.boot_signs import Signs, Vitals
+from preheat.ranks.boot_signs import Signs, Vitals
 
 IDLE = Vitals(read_bytes=10**9, memory_bytes=10**9, gpu_bytes=10**9, cache_bytes=10**6, compiling=False)
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from preheat.stages.diagnosis import RankEvidence, boot_warnings, diagnose, fatal_line
-from preheat.stages.signatures import signatures
+from preheat.diagnosis.cause import RankEvidence, boot_warnings, diagnose, fatal_line
+from preheat.diagnosis.signatures import signatures
 
 PEER_GONE = "RuntimeError: [../gloo/transport/tcp/pair.cc:534] Connection closed by peer [192.0.2.12]:4012"
 GAVE_UP = "RuntimeError: Engine core initialization failed. See root cause above. Failed core proc(s): {}"

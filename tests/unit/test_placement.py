@@ -1,13 +1,13 @@
 import pytest
 
 from preheat.errors import NodeUnreachable, Refused
-from preheat.nodes.records import Release, ServiceState
+from preheat.placement.choice import choose_nodes
+from preheat.placement.request import Request
 from preheat.planning.pins import Pins
 from preheat.planning.planner import make_plan
 from preheat.spec.sources import load_cluster, load_recipe
-from preheat.stages.placement import choose_nodes
-from preheat.stages.request import Request
-from preheat.stages.survey import Survey
+from preheat.state.records import Release, ServiceState
+from preheat.state.survey import Survey
 from tests.flows.site import local_cluster
 
 

@@ -9,7 +9,7 @@ import threading
 from typing import BinaryIO
 
 from preheat.agent.blobs.blob import Blob, read_json, release_pages
-from preheat.agent.files import write_atomically
+from preheat.agent.store.files import write_atomically
 
 PIECE = 32 << 20
 

@@ -7,12 +7,24 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, cast
 
-from preheat.agent.files import write_atomically
+from preheat.agent.store.files import write_atomically
 
 CHUNK = 1 << 20
 _GIT_ID_LENGTH = 40
+
+
+class BlobFields(TypedDict):
+    """A Blob, as it travels."""
+
+    digest: str
+    size: int
+    name: str
+    path: str
+    notes: str
+    url: str
+    copies: Sequence[str]
 
 
 class Blob(NamedTuple):
@@ -28,6 +40,10 @@ class Blob(NamedTuple):
     """Its path at the origin."""
     copies: Sequence[str] = ()
     """Where a NAS may have it."""
+
+    @property
+    def fields(self) -> BlobFields:
+        return cast("BlobFields", self._asdict())
 
     @property
     def partial(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from preheat.agent.blobs.sources import Origin
 from preheat.agent.blobs.web import Web
-from preheat.agent.registry import Registry
+from preheat.agent.images.registry import Registry
 
 
 def origin_from(described: dict[str, Any]) -> Origin:

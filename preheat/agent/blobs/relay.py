@@ -52,7 +52,7 @@ class Relay(Source):
         ticket = uuid.uuid4().hex
         opened = _feeds[ticket] = _Feed()
         try:
-            self._emit({"relay": {"ticket": ticket, "blob": blob._asdict(), "start": start, "end": end}})
+            self._emit({"relay": {"ticket": ticket, "blob": blob.fields, "start": start, "end": end}})
             yield Body(opened.readinto, opened.next()["whole"])
         finally:
             del _feeds[ticket]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import threading
-from typing import Any
+from typing import Any, TypedDict
 
 from preheat.agent import calls
 from preheat.agent.blobs.origins import origin_from
 from preheat.agent.blobs.relay import Relay
-from preheat.agent.blobs.share import TICK, Share, shares
+from preheat.agent.blobs.share import TICK, Offer, Share, shares
 from preheat.agent.blobs.sources import Nas, Peer, Source
 from preheat.agent.calls import Call, Failure, operation
 
@@ -16,7 +16,19 @@ _ended: set[str] = set()
 _opening = threading.Lock()
 
 
-def share_for(offer: dict[str, Any]) -> Share:
+class PeerFields(TypedDict):
+    name: str
+    upstream: bool
+    address: str
+    port: int
+
+
+class Listening(TypedDict):
+    address: str
+    port: int
+
+
+def share_for(offer: Offer) -> Share:
     """A new agent knows nothing of the run, so every call brings the whole offer."""
     with _opening:
         if offer["token"] in _ended:
@@ -27,17 +39,17 @@ def share_for(offer: dict[str, Any]) -> Share:
 
 
 @operation
-def listen(call: Call, offer: dict[str, Any]) -> list[Any] | None:
+def listen(call: Call, offer: Offer) -> Listening | None:
     """The address and port at which peers find this node."""
     listener = share_for(offer).listeners.get("peers")
-    return [listener.server_address[0], listener.port] if listener else None
+    return {"address": str(listener.server_address[0]), "port": listener.port} if listener else None
 
 
 @operation
 def fetch(
     call: Call,
-    offer: dict[str, Any],
-    peers: list[dict[str, Any]],
+    offer: Offer,
+    peers: list[PeerFields],
     origin: dict[str, Any] | None,
     uncache: bool,
 ) -> None:
@@ -51,7 +63,7 @@ def fetch(
 
 
 @operation
-def hold(call: Call, offer: dict[str, Any]) -> None:
+def hold(call: Call, offer: Offer) -> None:
     """Serve what is here until the share is closed."""
     share = share_for({**offer, "distrust": False})
     share.abandon_the_rest()

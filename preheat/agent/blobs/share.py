@@ -9,10 +9,10 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
 
 from preheat.agent.blobs.arrival import ABANDONED, ABSENT, HELD, Arrival
-from preheat.agent.blobs.blob import Blob
+from preheat.agent.blobs.blob import Blob, BlobFields
 from preheat.agent.blobs.checking import check
 from preheat.agent.blobs.fetcher import STREAMS, Fetcher
 from preheat.agent.blobs.listener import Listener, peer_handler
@@ -22,12 +22,26 @@ from preheat.agent.calls import Call, Failure
 
 TICK = 0.5
 _STALE_AFTER = 7 * 24 * 3600
+
+
+class Offer(TypedDict):
+    """One node's part in a transfer."""
+
+    token: str
+    blobs: list[BlobFields]
+    layers: bool
+    distrust: bool
+    listen: bool
+    address: str | None
+    port: int
+
+
 shares: dict[str, Share] = {}
 """Those that are open, by their run's token."""
 
 
 class Share:
-    def __init__(self, offer: dict[str, Any]) -> None:
+    def __init__(self, offer: Offer) -> None:
         self.layers: bool = offer["layers"]
         """Layers are fetched only when Docker or a peer asks for them, and the lowest first."""
         self.arrivals = {blob["digest"]: Arrival(Blob(**blob), offer["distrust"]) for blob in offer["blobs"]}
@@ -83,7 +97,7 @@ class Share:
         if fetcher := self.fetcher:
             fetcher.stop()
 
-    def _listen(self, offer: dict[str, Any]) -> None:
+    def _listen(self, offer: Offer) -> None:
         address = offer["address"] or [*os.environ.get("SSH_CONNECTION", "").split()[2:3], "127.0.0.1"][0]
         # After a reconnect, the peers still know the port that the last agent had.
         for port in (offer["port"], 0):

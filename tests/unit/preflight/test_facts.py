@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from preheat.agent.gpus import memory_in_use
+from preheat.agent.facts.gpus import memory_in_use
 from preheat.nodes.facts import fabric_facts, inspect_node
 from preheat.nodes.network import Interface, Network, RdmaPort
 from preheat.progress import unreported
-from preheat.stages.gpu_release import wait_for_free_gpus
+from preheat.ranks.gpu_release import wait_for_free_gpus
 
 
 def inspect(machine, **keys):

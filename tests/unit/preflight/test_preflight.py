@@ -14,10 +14,10 @@ from preheat.errors import Refused
 from preheat.nodes.facts import inspect_node
 from preheat.planning.pins import ImagePin, ModelFile, ModelPin, Pins
 from preheat.planning.planner import make_plan
+from preheat.preflight.checklist import Preflight, Problem, refuse_on
+from preheat.preflight.checks import software
+from preheat.preflight.checks.storage import Need, space_problems
 from preheat.spec.sources import load_recipe
-from preheat.stages.checks import software
-from preheat.stages.checks.storage import Need, space_problems
-from preheat.stages.preflight import Preflight, Problem, refuse_on
 from tests.standin import free_port
 
 GB10 = ("NVIDIA GB10", 1, "[N/A]", "[N/A]")

@@ -1,0 +1,192 @@
+"""A node's GPUs and the processes on them, from nvidia-smi or amd-smi."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypedDict
+
+from preheat.agent.calls import Call, Failure, operation
+from preheat.agent.facts.network import text_of
+
+# Without persistence mode, each query first wakes every GPU.
+_TIMEOUT = 40
+_UNITS = {"B": 1, "KB": 1 << 10, "MB": 1 << 20, "GB": 1 << 30}
+
+
+class GpuProcess(TypedDict):
+    pid: int
+    name: str
+    used_bytes: int | None
+
+
+class Gpu(TypedDict, total=False):
+    name: str
+    memory_bytes: int | None
+    used_bytes: int | None
+    clique: str | None
+    processes: list[GpuProcess]
+
+
+class Usage(TypedDict, total=False):
+    gpu_vendor: str
+    gpu_error: str
+    gpus: list[Gpu]
+    driver: str | None
+    memory_bytes: int | None
+    memory_available_bytes: int | None
+
+
+def read_gpus() -> Usage:
+    """`gpu_error` holds the complaint of a tool that is installed and does not work."""
+    for vendor, tool, read in (("nvidia", _tool("nvidia-smi"), _nvidia), ("amd", _tool("amd-smi"), _amd)):
+        if tool:
+            try:
+                return {"gpu_vendor": vendor, **read(tool)}
+            except Failure as failure:
+                return {"gpu_vendor": vendor, "gpu_error": str(failure)}
+    return {}
+
+
+def memory_in_use() -> int | None:
+    """Bytes over all GPUs. None without a working tool, or where the GPU shares the CPU's memory."""
+    nvidia, amd = _tool("nvidia-smi"), _tool("amd-smi")
+    try:
+        if nvidia:
+            used = [_bytes(row[0]) for row in _rows(nvidia, "gpu", "memory.used")]
+        elif amd:
+            used = [_bytes(_dig(gpu, "mem_usage", "used_vram")) for gpu in _report(amd, "metric", "-m")]
+        else:
+            return None
+    except Failure:
+        return None
+    known = [size for size in used if size is not None]
+    return sum(known) if known else None
+
+
+def host_memory(root: str) -> Usage:
+    listed = re.findall(r"^(\w+): +(\d+) kB", text_of(root, "proc/meminfo"), re.MULTILINE)
+    sizes = {name: int(kilobytes) << 10 for name, kilobytes in listed}
+    return {"memory_bytes": sizes.get("MemTotal"), "memory_available_bytes": sizes.get("MemAvailable")}
+
+
+@operation
+def usage(call: Call, root: str = "/") -> Usage:
+    return {**read_gpus(), **host_memory(root)}
+
+
+def _tool(name: str) -> str | None:
+    """A login that runs no profile does not have ROCm on its PATH."""
+    return shutil.which(name, path=os.environ.get("PATH", os.defpath) + os.pathsep + "/opt/rocm/bin")
+
+
+def _output(*argv: str) -> str:
+    name = os.path.basename(argv[0])
+    try:
+        done = subprocess.run(argv, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT)
+    except subprocess.TimeoutExpired:
+        raise Failure(f"{name} gave no answer in {_TIMEOUT} s") from None
+    except OSError as error:
+        raise Failure(f"{name} cannot be run: {error.strerror}") from None
+    if done.returncode:
+        raise Failure(f"{name} failed: {' '.join((done.stdout + done.stderr).split())[:300]}")
+    return done.stdout
+
+
+def _bytes(size: Any) -> int | None:
+    """Both tools mean MiB by a bare number, and write N/A for what they do not know."""
+    text = f"{size.get('value')} {size.get('unit', '')}" if isinstance(size, dict) else str(size)
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMG]?B)?", text.replace("iB", "B").strip())
+    return int(float(match[1]) * _UNITS[match[2] or "MB"]) if match else None
+
+
+def _rows(tool: str, subject: str, *fields: str) -> list[list[str]]:
+    """Only the last field may hold a comma."""
+    text = _output(tool, f"--query-{subject}={','.join(fields)}", "--format=csv,noheader,nounits")
+    rows = [[cell.strip() for cell in line.split(",", len(fields) - 1)] for line in text.splitlines()]
+    return [row for row in rows if len(row) == len(fields)]
+
+
+def _nvidia(tool: str) -> Usage:
+    with ThreadPoolExecutor() as pool:
+        cards = pool.submit(
+            _rows, tool, "gpu", "uuid", "memory.total", "memory.used", "driver_version", "name"
+        )
+        users = pool.submit(_rows, tool, "compute-apps", "gpu_uuid", "pid", "used_memory", "process_name")
+        fabric = pool.submit(_rows, tool, "gpu", "uuid", "fabric.clusterUuid", "fabric.cliqueId")
+    # Older drivers do not know the fabric fields.
+    cliques = {} if fabric.exception() else {row[0]: _clique(*row[1:]) for row in fabric.result()}
+    gpus: list[Gpu] = [
+        {
+            "name": name,
+            "memory_bytes": _bytes(total),
+            "used_bytes": _bytes(used),
+            "clique": cliques.get(uuid),
+            "processes": [
+                {"pid": int(pid), "name": command, "used_bytes": _bytes(held)}
+                for where, pid, held, command in users.result()
+                if where == uuid and pid.isdigit()
+            ],
+        }
+        for uuid, total, used, _, name in cards.result()
+    ]
+    return {"gpus": gpus, "driver": next((row[3] for row in cards.result()), None)}
+
+
+def _clique(domain: str, number: str) -> str:
+    """Empty for a GPU that has joined none."""
+    return f"{domain}.{number}" if number.isdigit() and domain.strip("0-") and "N/A" not in domain else ""
+
+
+def _report(tool: str, *words: str) -> list[Any]:
+    """ROCm 6 prints a list and ROCm 7 wraps it. Either may print a warning first."""
+    text = _output(tool, *words, "--json")
+    start = re.search(r"^\s*(\[\s*[{\]]|\{)", text, re.MULTILINE)
+    try:
+        document = json.JSONDecoder().raw_decode(text, start.start(1) if start else 0)[0]
+    except ValueError:
+        raise Failure(f"amd-smi did not print JSON: {' '.join(text.split())[:300]}") from None
+    gpus = document.get("gpu_data", [document]) if isinstance(document, dict) else document
+    return gpus if isinstance(gpus, list) else []
+
+
+def _dig(value: Any, *keys: str) -> Any:
+    """amd-smi puts a sentence in place of any table that it cannot fill."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _amd(tool: str) -> Usage:
+    with ThreadPoolExecutor() as pool:
+        queries = (("static", "--asic", "--driver"), ("metric", "-m"), ("process",))
+        cards, metrics, users = pool.map(lambda words: _report(tool, *words), queries)
+    memory = {_dig(entry, "gpu"): _dig(entry, "mem_usage") for entry in metrics}
+    listed = {_dig(entry, "gpu"): _dig(entry, "process_list") for entry in users}
+    gpus: list[Gpu] = [
+        {
+            "name": str(_dig(card, "asic", "market_name") or "N/A"),
+            "memory_bytes": _bytes(_dig(memory.get(_dig(card, "gpu")), "total_vram")),
+            "used_bytes": _bytes(_dig(memory.get(_dig(card, "gpu")), "used_vram")),
+            "processes": _amd_processes(listed.get(_dig(card, "gpu"))),
+        }
+        for card in cards
+    ]
+    return {"gpus": gpus, "driver": next((_dig(card, "driver", "version") for card in cards), None)}
+
+
+def _amd_processes(entries: Any) -> list[GpuProcess]:
+    described = [_dig(entry, "process_info") for entry in entries or ()]
+    return [
+        {
+            "pid": int(process["pid"]),
+            "name": str(process.get("name", "")),
+            "used_bytes": _bytes(_dig(process, "memory_usage", "vram_mem")),
+        }
+        for process in described
+        if str(_dig(process, "pid")).isdigit()
+    ]

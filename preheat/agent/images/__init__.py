@@ -1,0 +1,1 @@
+"""Images: their registries, their layers, and building one."""

@@ -1,0 +1,1 @@
+"""Requests to an engine from its own node: one at a time, or a benchmark's load."""

@@ -1,0 +1,1 @@
+"""What preheat keeps on a node's disks: records, the lease, weights and compile caches."""

@@ -1,0 +1,60 @@
+"""Looking after a compile cache between boots."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+from preheat.agent.calls import Call, operation
+from preheat.agent.store.files import tree_size, write_atomically
+
+_MARKS = ".preheat-passed"
+
+
+def _compiled_bytes(cache: str) -> int:
+    return tree_size(cache) - tree_size(os.path.join(cache, _MARKS))
+
+
+@operation
+def create(call: Call, cache: str) -> bool:
+    """Returns whether it is empty. Any container user may write it, and no other host user can reach it."""
+    os.makedirs(cache, exist_ok=True)
+    with contextlib.suppress(PermissionError):
+        os.chmod(os.path.dirname(cache), 0o700)
+        os.chmod(cache, 0o777)
+    return not os.listdir(cache)
+
+
+@operation
+def mark_passed(call: Call, cache: str, mark: str) -> None:
+    write_atomically(os.path.join(cache, _MARKS, mark), str(_compiled_bytes(cache)).encode(), durable=False)
+
+
+@operation
+def has_passed(call: Call, cache: str, mark: str) -> bool:
+    """`rm -r cache/*` leaves the mark, so most of what was compiled must be there too."""
+    try:
+        with open(os.path.join(cache, _MARKS, mark)) as file:
+            return _compiled_bytes(cache) * 2 >= int(file.read())
+    except (OSError, ValueError):
+        return False
+
+
+@operation
+def stale_locks(call: Call, caches: list[str]) -> list[str]:
+    """What a killed build leaves, and the next one waits on for ever."""
+    return [
+        os.path.join(folder, name)
+        for cache in caches
+        for folder, _, names in os.walk(cache)
+        for name in names
+        if name.startswith("lock_module_")
+        or name == ".ninja_lock"
+        or (name == "lock" and (os.path.basename(folder) == "build" or "build.ninja" in names))
+    ]
+
+
+@operation
+def move(call: Call, source: str, target: str) -> None:
+    if os.path.exists(source) and not os.path.exists(target):
+        os.rename(source, target)

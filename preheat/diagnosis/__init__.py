@@ -1,0 +1,1 @@
+"""From the ranks' logs to the cause of a failure."""

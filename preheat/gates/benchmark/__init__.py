@@ -1,0 +1,1 @@
+"""The benchmark gate, and measurements on request."""

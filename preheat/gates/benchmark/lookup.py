@@ -1,0 +1,133 @@
+"""Finds the results that `compare` names: a file, a service, one of its releases, or a recipe."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from preheat.bench.gate import comparable
+from preheat.bench.records import Result, Subject
+from preheat.errors import InputError
+from preheat.gates.benchmark.subject import planned_subject, recipe_digest, subject_of
+from preheat.nodes.fleet import Fleet
+from preheat.planning.planner import make_plan
+from preheat.spec.catalogue import catalogue
+from preheat.spec.gates import Benchmark
+from preheat.spec.sources import load_recipe
+from preheat.state.benchmarks import latest_by_release, stored_results, trend_of
+from preheat.state.survey import Survey, survey
+
+_LARGEST_FILE = 16 << 20
+
+
+class Lookup:
+    """Opens the cluster only for a name that needs it."""
+
+    def __init__(self, open_fleet: Callable[[], Fleet]) -> None:
+        self._open_fleet = open_fleet
+
+    def pair(self, first: str, second: str | None) -> tuple[Result, Result]:
+        if second is not None:
+            a, b = self._candidates(first), self._candidates(second)
+            # The newest two that measured the same thing, before the newest two.
+            matches = ((one, other) for other in reversed(b) for one in reversed(a) if comparable(one, other))
+            return next(matches, (a[-1], b[-1]))
+        if os.path.isfile(first):
+            raise InputError(f"{first} is one side of a comparison; name the other too")
+        results = self._results(self._survey.known(first).service)
+        releases = [str(result.subject.release) for result in latest_by_release(results)]
+        if len(releases) < 2:
+            raise InputError(
+                f"a comparison needs two measured releases, and {first} has {len(releases)}",
+                hint="Name a second service, release, recipe or result file.",
+            )
+        return self.pair(f"{first}@{releases[-2]}", f"{first}@{releases[-1]}")
+
+    def trend(self, a: Result, b: Result) -> list[Result]:
+        if "_fleet" not in self.__dict__ or not b.subject.service or a.subject.service != b.subject.service:
+            return []
+        return trend_of(self._results(b.subject.service), b)
+
+    @cached_property
+    def _fleet(self) -> Fleet:
+        return self._open_fleet()
+
+    @cached_property
+    def _survey(self) -> Survey:
+        return survey(self._fleet)
+
+    def _results(self, service: str) -> list[Result]:
+        names = [name for name in self._fleet.cluster.node_names if name not in self._survey.unreachable]
+        return stored_results(self._fleet.nodes(names), service)
+
+    def _candidates(self, name: str) -> list[Result]:
+        if name.lower().endswith(".json"):
+            return [_read_file(Path(name))]
+        is_recipe = os.path.exists(name) or name in catalogue() or name.endswith((".toml", ".yaml"))
+        if name not in self._survey.states and is_recipe:
+            return self._of_recipe(name)
+        service, _, release = (name, "", "") if name in self._survey.states else name.partition("@")
+        return self._of_release(service, release or "current")
+
+    def _of_release(self, service: str, name: str) -> list[Result]:
+        state, results = self._survey.known(service), self._results(service)
+        if name in ("current", "previous"):
+            release = state.current if name == "current" else state.previous
+            if release is None:
+                raise InputError(f"{service} has no {name} release", hint=_measured(results))
+            own = [result for result in results if result.subject.release == release.id]
+            return own or [_unmeasured(subject_of(release))]
+        found = [result for result in results if _is_named(result.subject, name)]
+        if not found:
+            raise InputError(f"{service} has no measured release or digest {name}", hint=_measured(results))
+        if len({one.subject.release for one in found if str(one.subject.release).startswith(name)}) > 1:
+            raise InputError(f"{name} starts the names of several releases", hint=_measured(found))
+        return found
+
+    def _of_recipe(self, name: str) -> list[Result]:
+        loaded = load_recipe(name)
+        digest = recipe_digest(loaded)
+        stored = (result for service in self._survey.states for result in self._results(service))
+        found = [result for result in stored if result.subject.recipe_digest == digest]
+        if found:
+            return sorted(found, key=lambda result: result.measured_at)
+        return [_unmeasured(planned_subject(make_plan(loaded, self._fleet.cluster), loaded))]
+
+
+def _is_named(subject: Subject, name: str) -> bool:
+    digest = subject.image_digest or ""
+    return any(text.startswith(name) for text in (subject.release or "", digest, digest.partition(":")[2]))
+
+
+def _measured(results: list[Result]) -> str:
+    releases = [str(result.subject.release) for result in latest_by_release(results)]
+    return f"Measured releases: {', '.join(releases[-10:]) or 'none'}."
+
+
+def _unmeasured(subject: Subject) -> Result:
+    warning = f"{subject.name} has not been measured on this cluster, so only its plan is compared"
+    return Result(
+        measured_at=datetime.now(UTC), subject=subject, settings=Benchmark(), points=(), warnings=(warning,)
+    )
+
+
+def _read_file(path: Path) -> Result:
+    try:
+        with path.expanduser().open("rb") as file:
+            data = file.read(_LARGEST_FILE)
+        # PowerShell's `>` writes UTF-16.
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return Result.model_validate_json(text)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except (UnicodeError, ValidationError) as error:
+        first = error.errors()[0] if isinstance(error, ValidationError) else None
+        why = f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip() if first else str(error)
+        raise InputError(
+            f"{path} is not a benchmark result: {why}", hint="`preheat bench --json` writes one."
+        ) from error

@@ -1,0 +1,53 @@
+"""What a result says of the thing measured. It outlives its release, so it holds all that `compare` needs."""
+
+from __future__ import annotations
+
+import hashlib
+
+from preheat.bench.records import Subject
+from preheat.planning.plan import Plan
+from preheat.spec.flags import Flags
+from preheat.spec.sources import LoadedRecipe
+from preheat.state.records import Release
+
+_NOT_LAUNCHED = {"name", "description", "source", "verified", "boot", "warmup", "benchmark", "cache"}
+
+
+def subject_of(release: Release) -> Subject:
+    pinned = {
+        "release": release.id,
+        "image_digest": release.image_digest,
+        "model_commits": {pin.repo: pin.commit for pin in release.pins.models},
+    }
+    return planned_subject(release.plan, release.recipe).model_copy(update=pinned)
+
+
+def planned_subject(plan: Plan, recipe: LoadedRecipe) -> Subject:
+    flags: dict[str, str] = {}
+    env: dict[str, str] = {}
+    for head in (rank for rank in plan.ranks if rank.rank == 0):
+        group = "" if head.role == "serve" else f"{head.group or head.role} "
+        named = [flag for flag in Flags.parse(head.args) if flag.spelling and flag.name != "model"]
+        flags |= {f"{group}--{flag.name}": " ".join(flag.values) for flag in named}
+        # A process's cache variables name folders of preheat's own, which say nothing about speed.
+        own = tuple(mount.host for mount in head.mounts if mount.kind in ("jit", "weights"))
+        env |= {group + name: value for name, value in head.env.items() if not value.startswith(own)}
+    return Subject(
+        model=plan.model if plan.model.startswith(("/", "~")) else plan.model.partition("@")[0],
+        url=plan.api.endpoint,
+        service=plan.service,
+        recipe_digest=recipe_digest(recipe),
+        engine=plan.engine,
+        hardware=plan.hardware,
+        gpus=plan.gpus,
+        nodes=plan.nodes,
+        image=plan.image,
+        flags=flags,
+        env=env,
+        mods=plan.ranks[0].mods,
+    )
+
+
+def recipe_digest(loaded: LoadedRecipe) -> str:
+    text = loaded.recipe.model_dump_json(exclude=_NOT_LAUNCHED, exclude_defaults=True)
+    return hashlib.sha256(f"{text} {loaded.mods_digest} {loaded.image_dir_digest}".encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""The warmup gate: real requests, with their answers checked."""

@@ -1,0 +1,66 @@
+"""The warmup gate: a release must answer real requests, and compile what it will need, before it counts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from preheat.bench.endpoint import Endpoint
+from preheat.gates.warmup.answers import Examiner
+from preheat.gates.warmup.pooling import check_embeddings, check_ranking
+from preheat.gates.warmup.shapes import warm_shapes
+from preheat.nodes.node import Node
+from preheat.planning.plan import Plan
+from preheat.progress import Progress, Report
+from preheat.record import Record
+from preheat.state.probe import smallest_request
+
+
+class WarmupResult(Record):
+    question: str
+    answer: str
+    ttft_s: float
+    rounds: int
+    """Rounds of requests, over every shape."""
+    settled: bool
+    """Whether latency had stopped falling at every shape that was warmed."""
+    shapes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def warm_up(node: Node, plan: Plan, report: Report, on_first_completion: Callable[[], None]) -> WarmupResult:
+    """Raises GateFailed for an error or a bad answer, and TransientFault for a timeout."""
+    endpoint, settings = Endpoint.of(node, plan), plan.warmup
+    report(Progress("waiting for the first completion"))
+    endpoint.require(smallest_request(endpoint, settings.request_timeout), "the first request")
+    on_first_completion()
+
+    report(Progress("checking an answer"))
+    context = endpoint.context_length()
+    warnings: list[str | None] = []
+    if endpoint.task == "generate":
+        examiner = Examiner(endpoint, settings, context)
+        said = examiner.answer()
+        if plan.api.tools if settings.tools is None else settings.tools:
+            report(Progress("trying a tool call"))
+            warnings.append(examiner.try_tool())
+        if plan.api.images if settings.images is None else settings.images:
+            report(Progress("trying an image"))
+            warnings.append(examiner.try_image())
+    else:
+        said = (check_embeddings if endpoint.task == "embed" else check_ranking)(endpoint, settings)
+
+    warmed = warm_shapes(endpoint, settings, context, report)
+    unsettled = [shape.label for shape in warmed if not shape.settled]
+    if unsettled and settings.rounds > 1:
+        warnings.append(f"latency was still falling after {settings.rounds} rounds at {'; '.join(unsettled)}")
+    for warning in filter(None, warnings):
+        report(Progress(warning, warning=True))
+    return WarmupResult(
+        question=said.question,
+        answer=endpoint.scrub(said.text),
+        ttft_s=said.ttft_s,
+        rounds=sum(shape.rounds for shape in warmed),
+        settled=not unsettled,
+        shapes=tuple(shape.label for shape in warmed),
+        warnings=tuple(filter(None, warnings)),
+    )

@@ -1,0 +1,43 @@
+"""What a deploy is asked to do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from preheat.spec.bundle import unpacked
+from preheat.spec.overrides import overridden
+from preheat.spec.sources import LoadedRecipe, load_recipe
+
+
+@dataclass(frozen=True)
+class Request:
+    recipe: LoadedRecipe
+    service: str | None = None
+    nodes: tuple[str, ...] | None = None
+    update_model: bool = False
+    replace: bool = False
+    takeover: tuple[str, ...] = ()
+    force: bool = False
+    bench: bool = True
+    image_only: bool = False
+    """The recorded recipe with a new image: a rejected digest is refused whatever the flags are."""
+    pinned_image: str | None = None
+    """The digest to take for the recipe's tag. The release keeps the tag, so it can still be watched."""
+
+    @property
+    def name(self) -> str:
+        return self.recipe.service if self.service is None else self.service
+
+
+def recipe_from(
+    given: str | LoadedRecipe, sets: Sequence[str] = (), env: Sequence[str] = (), image: str | None = None
+) -> LoadedRecipe:
+    """A flow takes a recipe by name or path, or whole, as `--detach` and a release's record give it."""
+    if isinstance(given, str):
+        return load_recipe(given, sets=sets, env=env, image=image or None)
+    loaded = unpacked(given)
+    if not (sets or env or image):
+        return loaded
+    built = {"image_dir": None, "image_dir_digest": None} if image else {}
+    return loaded.model_copy(update={"recipe": overridden(loaded.recipe, sets, env, image or None), **built})

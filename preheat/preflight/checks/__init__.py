@@ -1,0 +1,1 @@
+"""The checks, one subject a file. Each yields the problems that it finds."""

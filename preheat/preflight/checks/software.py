@@ -1,0 +1,71 @@
+"""Whether the image, the runtime and the recipe's own files and secrets are fit to launch."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+
+from preheat.agent.facts import paths
+from preheat.errors import Refused
+from preheat.nodes.facts import Inspection
+from preheat.nodes.fleet import Fleet
+from preheat.nodes.node import Node
+from preheat.planning.pins import Pins
+from preheat.planning.plan import Plan, RankSpec
+from preheat.preflight.checks.problem import Problem
+from preheat.spec.hardware import hardware_named
+from preheat.spec.sources import LoadedRecipe
+from preheat.supply.images.delivery import needs_build
+
+
+def architecture_problems(node: str, found: Inspection, pins: Pins | None) -> Iterator[Problem]:
+    image, own = pins.image if pins else None, found.facts.architecture
+    if image and image.architecture not in (None, own):
+        message = f"the image {image.reference} is built for {image.architecture}, and the node is {own}"
+        yield Problem(node, message, f"Use a tag that is built for {own}.")
+
+
+def runtime_problems(
+    node: Node, found: Inspection, runtime: str, ranks: Sequence[RankSpec]
+) -> Iterator[Problem]:
+    if runtime == "process":
+        # A mod may be what installs the command.
+        commands = {
+            rank.entrypoint[0]: rank.env.get("PATH") for rank in ranks if rank.entrypoint and not rank.mods
+        }
+        for name, path in commands.items():
+            if not node.remote(paths.has_command)(name, path):
+                hint = "Install the engine on the node, or give its full path in entrypoint."
+                yield Problem(node.name, f"the command {name} was not found", hint)
+    elif found.gpu_vendor == "nvidia" and not found.container_toolkit and not _has_nvidia_runtime(node):
+        message = "the NVIDIA Container Toolkit was not found, and Docker needs it to pass on a GPU"
+        yield Problem(
+            node.name, message, "Install nvidia-container-toolkit, and restart Docker.", warning=True
+        )
+
+
+def _has_nvidia_runtime(node: Node) -> bool:
+    return "nvidia" in (node.docker(lambda api: api.info()).get("Runtimes") or {})
+
+
+def build_problems(fleet: Fleet, pins: Pins | None, serving_nodes: Collection[str]) -> Iterator[Problem]:
+    image = pins.image if pins else None
+    at_risk = (
+        image and image.holder in serving_nodes and hardware_named(fleet.cluster.hardware).unified_memory
+    )
+    if image and at_risk and needs_build(fleet, image):
+        yield Problem(
+            image.holder,
+            f"{image.reference} must be built, and a build here would starve the model that is serving",
+            "Set build_node in the cluster file to an idle node, or run `preheat stop SERVICE` first.",
+        )
+
+
+def recipe_problems(fleet: Fleet, plan: Plan | None, loaded: LoadedRecipe | None) -> Iterator[Problem]:
+    for blocker in plan.blockers if plan else loaded.missing if loaded else ():
+        yield Problem(None, blocker)
+    for rank in plan.ranks if plan else ():
+        for name in filter(None, (*rank.secret_env.values(), *(file.secret for file in rank.files))):
+            try:
+                fleet.secrets.require(name)
+            except Refused as error:
+                yield Problem.of(error)

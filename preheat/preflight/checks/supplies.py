@@ -1,0 +1,53 @@
+"""What a plan writes to a node, and what it expects to find there."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator, Sequence
+
+from preheat.nodes.node import Node
+from preheat.planning.pins import Pins
+from preheat.planning.plan import Plan, RankSpec
+from preheat.preflight.checks import storage
+from preheat.preflight.checks.problem import Problem
+from preheat.preflight.checks.storage import Need
+from preheat.spec.hardware import Hardware
+from preheat.supply.images.delivery import missing_image_bytes
+from preheat.supply.weights.delivery import missing_weight_bytes
+
+_RECORDS_BYTES = 1_000_000
+_JIT_HEADROOM = 10_000_000_000
+
+
+def cache_problems(
+    node: Node, plan: Plan | None, pins: Pins | None, hardware: Hardware, runtime: str
+) -> Iterator[Problem]:
+    layout = plan.layout(node.name) if plan else None
+    hf_home = node.path(layout.hf_home if layout else node.settings.hf_home)
+    own = [node.data_dir, *([posixpath.dirname(layout.jit_cache)] if layout else [])]
+    yield from storage.write_problems(node, "data_dir", node.data_dir, own)
+    weights = missing_weight_bytes(node, plan, pins) if plan and pins else 0
+    # A cache that already holds everything may be read-only.
+    if weights or not pins:
+        repos = [each.repo for each in plan.weights] if plan else []
+        yield from storage.write_problems(node, "hf_home", hf_home, storage.cache_folders(hf_home, repos))
+    needs = [Need(hf_home, weights, "weights"), Need(node.data_dir, _RECORDS_BYTES, "records")]
+    if runtime == "docker" and pins and pins.image and (image := missing_image_bytes(node, pins)):
+        needs.append(Need(node.docker(lambda api: api.info())["DockerRootDir"], image, "the image"))
+    yield from storage.space_problems(node, needs, _JIT_HEADROOM if hardware.vendor else 0)
+
+
+def path_problems(node: Node, plan: Plan | None, ranks: Sequence[RankSpec]) -> Iterator[Problem]:
+    if plan is None:
+        return
+    layout = plan.layout(node.name)
+    filled = (layout.hf_home, layout.model_path)
+    mounts = {m.host: m for rank in ranks for m in rank.mounts if m.kind == "extra" and m.host not in filled}
+    yield from storage.mount_problems(node, list(mounts.values()))
+    if layout.model_path:
+        hint = "A model given as a path is not copied: put it on every node, or name a Hub repo."
+        yield from storage.absence_problems(node, "the model", [layout.model_path], hint)
+    if plan.runtime == "docker":
+        devices = {device.partition(":")[0] for rank in ranks for device in rank.options.devices}
+        hint = "Load its driver, or correct devices under [docker]."
+        yield from storage.absence_problems(node, "the device", sorted(devices), hint)

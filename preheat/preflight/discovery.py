@@ -1,0 +1,94 @@
+"""A cluster file, from what its hosts say about themselves."""
+
+from __future__ import annotations
+
+import ipaddress
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tomlkit
+from tomlkit.items import Table
+
+from preheat.agent.facts import paths
+from preheat.errors import InputError, PreheatError
+from preheat.nodes.facts import Inspection, inspect_node
+from preheat.nodes.fleet import Fleet, attempts
+from preheat.nodes.node import Node
+from preheat.preflight.checklist import Problem, refuse_on
+from preheat.preflight.checks.gpus import hardware_with
+from preheat.secrets import Secrets
+from preheat.spec.cluster import Cluster
+from preheat.spec.hardware import HARDWARE, Hardware, hardware_named
+from preheat.spec.reading import validated
+
+
+def describe_cluster(name: str, hosts: Sequence[str], ssh: Mapping[str, Any], hardware: str | None) -> str:
+    """The file's text. A host may be written `user@host`."""
+    entries = [_login(host) for host in hosts]
+    users = {entry.get("user") for entry in entries}
+    if len(users) == 1 and None not in users:
+        ssh, entries = {**ssh, "user": users.pop()}, [{"host": entry["host"]} for entry in entries]
+    draft = {"name": name, "hardware": hardware or "cpu", "ssh": dict(ssh), "nodes": entries}
+    with Fleet(validated(Cluster, draft, "cluster init"), Secrets()) as fleet:
+        nodes = fleet.nodes()
+        outcomes = attempts(nodes, inspect_node)
+        refuse_on(Problem.of(outcome) for outcome in outcomes if isinstance(outcome, PreheatError))
+        found = {
+            node.name: seen
+            for node, seen in zip(nodes, outcomes, strict=True)
+            if isinstance(seen, Inspection)
+        }
+        docker = attempts(nodes, lambda node: node.remote(paths.has_command)("docker", None))
+        names = _names(nodes)
+    kind = hardware_named(hardware) if hardware else _hardware(found)
+    document = tomlkit.document().add("name", name).add("hardware", kind.name)
+    count = min(len(seen.gpus) for seen in found.values())
+    if kind.vendor and count not in (0, kind.gpus_per_node):
+        document.add("gpus_per_node", count)
+    if True not in docker:
+        document.add("runtime", tomlkit.item("process").comment("no node has Docker"))
+    if ssh:
+        document.add("ssh", dict(ssh))
+    tables = tomlkit.aot()
+    for title, entry, seen in zip(names, entries, found.values(), strict=True):
+        tables.append(_node_table(title, entry, seen))
+    return tomlkit.dumps(document.add("nodes", tables))
+
+
+def _login(host: str) -> dict[str, str]:
+    user, _, address = host.rpartition("@")
+    if address.count(":") == 1:
+        raise InputError(f"{host} holds a port", hint="Give it as --port, or in ~/.ssh/config.")
+    return {"host": address, "user": user} if user else {"host": address}
+
+
+def _names(nodes: Sequence[Node]) -> list[str]:
+    """Machines cloned from one image may all have the same host name."""
+    short = [node.hostname.partition(".")[0] for node in nodes]
+    return short if all(short) and len(set(short)) == len(short) else [node.name for node in nodes]
+
+
+def _hardware(found: Mapping[str, Inspection]) -> Hardware:
+    kinds, choose = {}, f"If it is one of {', '.join(HARDWARE)}, pass --hardware."
+    for host, seen in found.items():
+        if seen.gpu_error:
+            raise InputError(seen.gpu_error, node=host, hint=f"Check the GPU driver. {choose}")
+        kind = hardware_with(seen.gpus[0]) if seen.gpus else hardware_named("cpu")
+        if kind is None:
+            raise InputError(f"preheat does not know the GPU {seen.gpus[0].name}", node=host, hint=choose)
+        kinds[host] = kind
+    if len({kind.name for kind in kinds.values()}) > 1:
+        listed = ", ".join(f"{host} is {kind.name}" for host, kind in kinds.items())
+        hint = "Write one cluster file for each type. A node without a GPU driver counts as cpu."
+        raise InputError(f"a cluster has one hardware type, but {listed}", hint=hint)
+    return next(iter(kinds.values()))
+
+
+def _node_table(name: str, login: Mapping[str, str], found: Inspection) -> Table:
+    """Only the address is fixed. The rest follows from it at each launch, and some moves after a reboot."""
+    facts, table = found.facts, tomlkit.table()
+    table.update({"name": name, **login})
+    if facts.fabric_ip and not ipaddress.ip_address(facts.fabric_ip).is_link_local:
+        table.add("fabric_ip", facts.fabric_ip)
+        table["fabric_ip"].comment(", ".join([f"on {facts.socket_ifname}", *facts.ib_hca]))
+    return table

@@ -1,0 +1,1 @@
+"""Ranks on nodes: launching, watching, draining and removing them, and their saved logs."""

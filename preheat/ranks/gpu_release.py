@@ -1,0 +1,69 @@
+"""Waiting for stopped ranks to let go of the GPUs. The driver frees memory well after a process ends."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+
+from preheat.nodes.facts import NEGLIGIBLE_BYTES, Gpu, Usage, gpu_usage
+from preheat.nodes.node import Node
+from preheat.planning.plan import visible_gpus
+from preheat.progress import Progress, Report, human_bytes
+from preheat.spec.hardware import hardware_named
+
+_IDLE_SHARE = 0.05
+_POLL = 0.25
+
+
+def gpus_used(gpus: Sequence[Gpu], env: Mapping[str, str]) -> list[Gpu]:
+    """Every GPU, unless the variables choose some by number."""
+    return Usage(gpus=tuple(gpus)).gpus_at(visible_gpus(env))
+
+
+def wait_for_free_gpus(
+    node: Node,
+    hardware_name: str,
+    timeout: float,
+    report: Report,
+    root: str = "/",
+    env: Mapping[str, str] | None = None,
+    indices: Sequence[int] | None = None,
+) -> bool:
+    """False if memory was still held at the deadline. Give `indices` or `env` to wait for some GPUs only."""
+    hardware = hardware_named(hardware_name)
+    if hardware.vendor is None:
+        return True
+    deadline, before = time.monotonic() + timeout, None
+    while True:
+        usage = gpu_usage(node, root)
+        held = _held_bytes(gpus_used(usage.gpus_at(indices), env or {}))
+        if not held and not (hardware.unified_memory and _still_returning(before, usage)):
+            return True
+        if time.monotonic() >= deadline:
+            return not held
+        if held:
+            report(Progress(f"waiting for {human_bytes(held)} of GPU memory to be freed"))
+        before = usage
+        node.pause(_POLL)
+
+
+def _held_bytes(gpus: Sequence[Gpu]) -> int:
+    held = 0
+    for gpu in gpus:
+        if gpu.memory_bytes and gpu.used_bytes is not None:
+            held += gpu.used_bytes if gpu.used_bytes > gpu.memory_bytes * _IDLE_SHARE else 0
+        else:
+            sizes = [
+                NEGLIGIBLE_BYTES if user.used_bytes is None else user.used_bytes for user in gpu.processes
+            ]
+            held += sum(size for size in sizes if size >= NEGLIGIBLE_BYTES)
+    return held
+
+
+def _still_returning(before: Usage | None, now: Usage) -> bool:
+    """Unified memory has no counter of its own: it is back once the node's free memory stops growing."""
+    if not now.memory_bytes or now.memory_available_bytes is None:
+        return False
+    if now.memory_available_bytes > now.memory_bytes * (1 - 2 * _IDLE_SHARE):
+        return False
+    return before is None or now.memory_available_bytes - (before.memory_available_bytes or 0) > 64 << 20

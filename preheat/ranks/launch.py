@@ -1,0 +1,67 @@
+"""Starting a release's ranks on one node, from its record alone."""
+
+from __future__ import annotations
+
+import json
+
+from preheat.agent.store import files
+from preheat.errors import Refused
+from preheat.nodes.facts import fabric_facts
+from preheat.nodes.node import AgentError, Node
+from preheat.nodes.runtime import runtime_of
+from preheat.nodes.units import UnitSpec
+from preheat.planning.fabric import redetect
+from preheat.planning.plan import RankFile
+from preheat.secrets import Secrets
+from preheat.spec.hardware import hardware_named
+from preheat.state.records import Release
+from preheat.supply import jit_cache
+from preheat.supply.images.local import has_image
+from preheat.supply.mounts import has_mods, make_folders
+from preheat.supply.weights.delivery import check_weights, drop_page_cache
+
+
+def launch_ranks(node: Node, release: Release) -> None:
+    plan, image = release.plan, release.pins.image
+    make_folders(node, plan)
+    jit_cache.clear_stale_locks(node, release)
+    if hardware_named(plan.hardware).unified_memory:
+        drop_page_cache(node, plan, release.pins)
+    facts = fabric_facts(node)
+    for rank in (rank for rank in plan.ranks if rank.node == node.name):
+        for file in rank.files:
+            node.remote(files.write, payload=_filled(file, node.secrets))(file.host, 0o600, durable=False)
+        spec = UnitSpec(
+            rank=redetect(rank, facts),
+            service=plan.service,
+            release=release.id,
+            fingerprint=plan.fingerprint,
+            image=image.local_tag if image else None,
+        )
+        secrets = {
+            name: node.secrets.require(key).get_secret_value() for name, key in rank.secret_env.items()
+        }
+        runtime_of(node, plan.runtime).start(spec, secrets)
+
+
+def check_startable(node: Node, release: Release) -> None:
+    """Refuse unless the node still has all that a recorded release needs."""
+    image, again = release.pins.image, "Deploy its recipe again."
+    if image and not has_image(node, image):
+        raise Refused(
+            f"the image of release {release.id} is gone: {image.reference}", node=node.name, hint=again
+        )
+    if not has_mods(node, release.plan):
+        raise Refused(f"the mods of release {release.id} are gone", node=node.name, hint=again)
+    try:
+        check_weights(node, release.plan, release.pins)
+    except AgentError as error:
+        raise Refused(error.message, node=node.name, hint=error.hint) from error
+
+
+def _filled(file: RankFile, secrets: Secrets) -> bytes:
+    if file.secret is None:
+        return file.content.encode()
+    return file.content.replace(
+        "{secret}", json.dumps(secrets.require(file.secret).get_secret_value())
+    ).encode()

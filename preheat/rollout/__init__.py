@@ -1,0 +1,1 @@
+"""Changing what serves: the switch, its journal, boot attempts and the way back."""

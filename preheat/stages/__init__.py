@@ -1,1 +1,0 @@
-"""The work of each stage, as plain functions."""

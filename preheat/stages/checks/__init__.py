@@ -1,1 +1,0 @@
-"""The checks of preflight, one subject a file. Each yields every problem that it finds."""

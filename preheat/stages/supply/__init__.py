@@ -1,1 +1,0 @@
-"""What the pins, weights and image stages are made of."""

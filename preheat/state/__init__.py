@@ -1,0 +1,1 @@
+"""What the nodes say of each service: records, leases, and the one judgement of its condition."""

@@ -1,0 +1,1 @@
+"""Pinning an image, and bringing it to each node's Docker."""

@@ -1,0 +1,202 @@
+"""Bringing the pinned image to every node's Docker, under the pin's local tag."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from preheat.agent.store import files
+from preheat.errors import PreheatError, TransientFault
+from preheat.nodes.docker_link import DockerError
+from preheat.nodes.fleet import Fleet, attempts, in_background
+from preheat.nodes.node import AgentError, Node
+from preheat.planning.pins import ImagePin, Pins
+from preheat.progress import Progress, Report, unreported
+from preheat.spec.sources import LoadedRecipe
+from preheat.supply.images import local, pulling
+from preheat.supply.images.building import build
+from preheat.supply.images.local import has_image
+from preheat.supply.images.registry import ImageSource, Manifest, NoImage
+from preheat.supply.transfer.background import Background, Once
+from preheat.supply.transfer.chain import Chain, Member, Origin
+
+
+def needs_build(fleet: Fleet, pin: ImagePin) -> bool:
+    unseen = pin.source == "built" and pin.entrypoint is None
+    return unseen and not (pin.holder and has_image(fleet.node(pin.holder), pin))
+
+
+def missing_image_bytes(node: Node, pins: Pins) -> int:
+    """A lower bound: each missing layer once as it arrives, and once unpacked. Known only from a registry."""
+    pin = pins.image
+    if pin is None or pin.source != "registry" or has_image(node, pin):
+        return 0
+    try:
+        layers = _registry_manifest(ImageSource(node, pin.reference), pin).layers
+    except NoImage:
+        return 0
+    held = local.layers_held(node, [unpacked for unpacked, _ in layers])
+    return 2 * sum(int(layer["size"]) for _, layer in layers[held:])
+
+
+@dataclass(frozen=True)
+class _Shipment:
+    manifest: Manifest
+    origin: Origin | None = None
+    donor: Node | None = None
+
+
+class ImageDelivery:
+    """The first `deliver` builds the image if need be. Nodes pass layers on until all have the image."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        pin: ImagePin | None,
+        loaded: LoadedRecipe,
+        fleet: Fleet,
+        addresses: Mapping[str, str | None] | None = None,
+    ) -> None:
+        self._nodes = sorted(nodes, key=lambda node: node.name)
+        self._image, self._loaded, self._fleet, self._addresses = pin, loaded, fleet, addresses or {}
+        self._shipment = Once(self._begin)
+        self._chain: Chain | None = None
+        self._fetches: dict[Node, Background] = {}
+        self._spent: set[Node] = set()
+        self._waiting = set(nodes)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._clear_up()
+
+    def deliver(self, node: Node, report: Report = unreported) -> None:
+        if self._image is None:
+            return
+        shipment = self._shipment.result(node.name, report)
+        if shipment and not has_image(node, self._pin):
+            self._receive(node, shipment, report)
+        if node in self._fetches:
+            self._spent.add(node)
+        local.remember_pin(node, self._pin)
+        report(Progress(f"{self._pin.digest[:19]} in place"))
+        self._waiting.discard(node)
+        if not self._waiting:
+            self._clear_up()
+
+    def _clear_up(self) -> None:
+        """A node that failed keeps its layers, so that the next run goes on from them."""
+        chain, spent, self._chain, self._spent = self._chain, self._spent, None, set()
+        if chain:
+            chain.close()
+        attempts(spent, lambda node: node.remote(files.remove)([pulling.spool(node, self._pin)]))
+
+    @property
+    def _pin(self) -> ImagePin:
+        assert self._image
+        return self._image
+
+    def _begin(self, report: Report) -> _Shipment | None:
+        """A node that does not answer counts as lacking the image, and fails in its own turn."""
+        held = dict(
+            zip(self._nodes, attempts(self._nodes, lambda node: has_image(node, self._pin)), strict=True)
+        )
+        donor = next((node for node in self._nodes if held[node] is True), None)
+        if donor is None and self._pin.source != "registry":
+            donor = self._make_on_holder(report)
+        takers = [node for node in self._nodes if held[node] is not True and node is not donor]
+        if not takers:
+            return None
+        reached = [node for node in takers if held[node] is False]
+        shipment = self._load((reached or takers)[0], donor, report)
+        self._chain = Chain(shipment.origin, layers=True)
+        members = [*filter(None, [shipment.donor]), *reached]
+        self._chain.link([self._member(node, shipment) for node in members])
+        if shipment.donor:
+            self._chain.hold(shipment.donor)
+        for node in reached:
+            self._run(node)
+        return shipment
+
+    def _make_on_holder(self, report: Report) -> Node:
+        pin = self._pin
+        holder = self._fleet.node(pin.holder or self._nodes[0].name)
+        if has_image(holder, pin):
+            return holder
+        if pin.source == "built":
+            build(holder, pin, self._loaded.image_dir, report)
+            return holder
+        image = local.inspect_image(holder, pin.reference)
+        if image is None or local.content_digest(image) != pin.digest:
+            message = f"the image {pin.reference} has changed or gone since it was pinned"
+            raise PreheatError(message, node=holder.name, hint="Deploy again.")
+        local.tag_as_pinned(holder, image["Id"], pin)
+        return holder
+
+    def _load(self, taker: Node, donor: Node | None, report: Report) -> _Shipment:
+        """A node that has the image is a better source than the registry, which is over the uplink."""
+        if donor:
+            self._spent.add(donor)
+            try:
+                return _Shipment(pulling.export(donor, self._pin, report), donor=donor)
+            except AgentError as error:
+                if self._pin.source != "registry":
+                    raise
+                report(Progress(f"{error}; using the registry", warning=True))
+        source = ImageSource(taker, self._pin.reference)
+        try:
+            return _Shipment(_registry_manifest(source, self._pin), origin=source.origin())
+        except NoImage as error:
+            kind = TransientFault if error.kind in ("busy", "unreachable") else PreheatError
+            raise kind(error.message, hint=error.hint) from error
+
+    def _member(self, node: Node, shipment: _Shipment) -> Member:
+        return Member(
+            node, pulling.layer_blobs(node, self._pin, shipment.manifest), self._addresses.get(node.name)
+        )
+
+    def _run(self, node: Node) -> Background:
+        chain = self._chain
+        assert chain
+        self._fetches[node] = Background(lambda report: chain.fetch(node, report))
+        return self._fetches[node]
+
+    def _receive(self, node: Node, shipment: _Shipment, report: Report) -> None:
+        if shipment.donor and (known := pulling.as_known_to(node, shipment.manifest)) != shipment.manifest:
+            # Docker asks for a layer that no peer has if it has forgotten the old name.
+            with contextlib.suppress(DockerError):
+                self._pull(node, shipment, known, report)
+                return
+        try:
+            self._pull(node, shipment, shipment.manifest, report)
+        except DockerError as error:
+            # Rootless Docker has a loopback of its own.
+            if self._pin.source != "registry" or "connection refused" not in error.message:
+                raise
+            report(
+                Progress(f"Docker on {node.name} cannot reach 127.0.0.1, so it pulls by itself", warning=True)
+            )
+            pulling.pull_directly(node, self._pin)
+
+    def _pull(self, node: Node, shipment: _Shipment, manifest: Manifest, report: Report) -> None:
+        chain, fetch = self._chain, self._fetches.get(node)
+        assert chain
+        chain.add(self._member(node, shipment))
+        if fetch is None or fetch.failed:
+            fetch = self._run(node)
+
+        def told(progress: Progress) -> None:
+            arrived = progress.done_bytes == progress.total_bytes and progress.total_bytes
+            report(Progress("unpacking", progress.done_bytes, progress.total_bytes) if arrived else progress)
+
+        pull = in_background(lambda: pulling.pull(node, self._pin, manifest, chain.offer(node)))
+        fetch.follow(told, pull)
+        pull.result()
+        local.remember_layers(node, self._pin, manifest.layers)
+
+
+def _registry_manifest(source: ImageSource, pin: ImagePin) -> Manifest:
+    return source.manifest(pin.digest, pin.architecture or source.architecture)

@@ -1,0 +1,92 @@
+"""Resolving an image's name: at its registry, from its folder, or on the nodes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from preheat.errors import Refused
+from preheat.nodes.fleet import together
+from preheat.nodes.node import Node
+from preheat.planning.pins import ImagePin
+from preheat.progress import Progress, Report
+from preheat.spec.cluster import Cluster
+from preheat.spec.sources import LoadedRecipe
+from preheat.supply.images.local import (
+    content_digest,
+    described,
+    has_image,
+    inspect_image,
+    remembered_pin,
+)
+from preheat.supply.images.registry import ImageSource, NoImage
+
+
+def pin_image(
+    nodes: Sequence[Node], loaded: LoadedRecipe, cluster: Cluster, keep: ImagePin | None, report: Report
+) -> ImagePin | None:
+    reference = loaded.recipe.docker_image
+    if cluster.runtime != "docker" or reference is None:
+        return None
+    if loaded.image_dir_digest:
+        digest, holder = "sha256:" + loaded.image_dir_digest, cluster.build_node or nodes[0].name
+        return _described_if_built(
+            nodes, ImagePin(reference=reference, source="built", digest=digest, holder=holder)
+        )
+    try:
+        return from_registry(ImageSource(nodes[0], reference), reference, None, keep)
+    except NoImage as error:
+        pin = _on_nodes(nodes, reference, keep, report)
+        if pin is None and loaded.missing:
+            raise Refused(loaded.missing[-1]) from error
+        if pin is None:
+            raise
+        expected = pin.source == "node" and error.kind in ("lacking", "denied")
+        using = f"using the copy of {reference} that is on {pin.holder or 'the nodes'}"
+        report(Progress(using if expected else f"{error.message}; {using}", warning=not expected))
+        return pin
+
+
+def from_registry(
+    source: ImageSource, reference: str, architecture: str | None, known: ImagePin | None
+) -> ImagePin:
+    architecture = architecture or source.architecture
+    if known and (known.source, known.architecture) != ("registry", architecture):
+        known = None
+    found = source.find(architecture, [known.digest, known.index_digest or known.digest] if known else ())
+    if found is None:
+        assert known
+        return known.model_copy(update={"reference": reference})
+    pin = ImagePin(
+        reference=reference, source="registry", digest=found.digest, index_digest=found.index_digest
+    )
+    return described(pin, architecture, json.loads(found.manifest.config).get("config"))
+
+
+def _described_if_built(nodes: Sequence[Node], pin: ImagePin) -> ImagePin:
+    for image in together(nodes, lambda node: inspect_image(node, pin.local_tag)):
+        if image:
+            return described(pin, image["Architecture"], image["Config"])
+    return pin
+
+
+def _on_nodes(
+    nodes: Sequence[Node], reference: str, keep: ImagePin | None, report: Report
+) -> ImagePin | None:
+    """What the registry said before comes first, so that an outage relaunches nothing."""
+    for pin in (keep, *together(nodes, lambda node: remembered_pin(node, reference))):
+        is_relevant = pin and (pin.reference, pin.source) == (reference, "registry")
+        if pin and is_relevant and any(has_image(node, pin) for node in nodes):
+            return pin
+    images = together(nodes, lambda node: inspect_image(node, reference))
+    holders = [(node, image) for node, image in zip(nodes, images, strict=True) if image]
+    if not holders:
+        is_kept = keep and keep.reference == reference and any(has_image(node, keep) for node in nodes)
+        return keep if is_kept else None
+    holder, image = max(holders, key=lambda pair: str(pair[1].get("Created")))
+    if len({content_digest(each) for _, each in holders}) > 1:
+        report(
+            Progress(f"the nodes have different images called {reference}; taking the newest", warning=True)
+        )
+    pin = ImagePin(reference=reference, source="node", digest=content_digest(image), holder=holder.name)
+    return described(pin, image["Architecture"], image["Config"])

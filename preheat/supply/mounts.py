@@ -1,0 +1,44 @@
+"""The folders that ranks mount, and the mods in one of them."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from preheat.agent.store import files, jit
+from preheat.errors import Refused
+from preheat.nodes.node import Node
+from preheat.planning.plan import Plan
+from preheat.progress import Progress, Report
+from preheat.spec.folders import folder_digest, folder_tar
+from preheat.spec.sources import LoadedRecipe
+
+
+def prepare_mounts(node: Node, plan: Plan, recipe: LoadedRecipe, report: Report) -> None:
+    make_folders(node, plan)
+    mods = plan.layout(node.name).mods
+    if mods and not has_mods(node, plan):
+        report(Progress("uploading mods"))
+        node.remote(files.unpack, payload=_packed(recipe), timeout=600)(mods)
+
+
+def make_folders(node: Node, plan: Plan) -> None:
+    layout = plan.layout(node.name)
+    mounts = [mount for rank in plan.ranks if rank.node == node.name for mount in rank.mounts]
+    folders = [m.host for m in mounts if m.kind == "weights" or (m.kind == "extra" and not m.read_only)]
+    node.remote(files.make_folders)(folders)
+    node.remote(jit.create)(layout.jit_cache)
+
+
+def has_mods(node: Node, plan: Plan) -> bool:
+    mods = plan.layout(node.name).mods
+    return mods is None or bool(node.remote(files.list_folder)(mods))
+
+
+def _packed(recipe: LoadedRecipe) -> bytes:
+    folder = Path(recipe.mods_dir or "")
+    if not (recipe.mods_dir and folder.is_dir() and folder_digest(folder) == recipe.mods_digest):
+        raise Refused(
+            f"the mods in {folder} are gone, or have changed since the recipe was read",
+            hint="Deploy the recipe again from a machine that has its mods folder.",
+        )
+    return folder_tar(folder)

@@ -1,0 +1,91 @@
+"""Names resolved to bytes: the commit of each model, and the digest of the image."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from preheat.agent.store import cached_models
+from preheat.errors import Refused
+from preheat.nodes.fleet import in_background, together
+from preheat.nodes.node import Node
+from preheat.planning.pins import ImagePin, ModelFile, ModelPin, Pins
+from preheat.planning.plan import Weights
+from preheat.planning.planner import wanted_weights
+from preheat.progress import Progress, Report, unreported
+from preheat.spec.cluster import Cluster
+from preheat.spec.recipe import Recipe
+from preheat.spec.sources import LoadedRecipe
+from preheat.supply.images.local import described, inspect_image
+from preheat.supply.images.pin import from_registry, pin_image
+from preheat.supply.images.registry import ImageSource
+from preheat.supply.weights.formats import unread_files
+from preheat.supply.weights.hub import Hub, checked
+
+
+def resolve_pins(
+    nodes: Sequence[Node],
+    loaded: LoadedRecipe,
+    cluster: Cluster,
+    *,
+    keep: Pins | None,
+    hf_homes: Mapping[str, str],
+    report: Report = unreported,
+) -> Pins:
+    """A model in `keep` holds its commit. An image's tag is always looked up again."""
+    told: list[Progress] = []
+    image = in_background(
+        lambda: pin_image(nodes, loaded, cluster, keep.image if keep else None, told.append)
+    )
+    kept = {(pin.repo, pin.requested): pin for pin in (keep.models if keep else ())}
+
+    def looked_up(weights: Weights) -> ModelPin:
+        try:
+            return Hub(cluster, nodes[0].secrets).pin(weights)
+        except Refused as error:
+            pin = _cached(nodes, weights, cluster, hf_homes)
+            if pin is None:
+                raise
+            report(Progress(f"{error.message}; using commit {pin.commit[:12]} from the cache", warning=True))
+            return pin
+
+    found = [kept.get((each.repo, each.revision)) or looked_up(each) for each in wanted_weights(loaded)]
+    pins = Pins(image=image.result(), models=tuple(_selected(pin, loaded.recipe) for pin in found))
+    for progress in told:
+        report(progress)
+    return pins
+
+
+def describe_image(node: Node, pin: ImagePin) -> ImagePin:
+    """Complete the pin of an image that has now been built."""
+    image = inspect_image(node, pin.local_tag)
+    return described(pin, image["Architecture"], image["Config"]) if image else pin
+
+
+def registry_digest(
+    nodes: Sequence[Node], reference: str, architecture: str | None, known: ImagePin | None = None
+) -> str:
+    """What the tag names now. While that is still `known`, this costs one HEAD request."""
+    return from_registry(ImageSource(nodes[0], reference), reference, architecture, known).digest
+
+
+def _cached(
+    nodes: Sequence[Node], weights: Weights, cluster: Cluster, hf_homes: Mapping[str, str]
+) -> ModelPin | None:
+    def ask(node: Node) -> cached_models.Cached | None:
+        hf_home = node.path(hf_homes.get(node.name, node.settings.hf_home))
+        nas = cluster.nas and node.path(cluster.nas)
+        return node.remote(cached_models.find, timeout=600)(hf_home, nas, weights.repo, weights.revision)
+
+    found = [answer for answer in together(nodes, ask) if answer]
+    if not found:
+        return None
+    newest = max(found, key=lambda answer: answer["when"])
+    named = {"repo": weights.repo, "requested": weights.revision}
+    return checked(ModelPin.model_validate({**named, "commit": newest["commit"], "files": newest["files"]}))
+
+
+def _selected(pin: ModelPin, recipe: Recipe) -> ModelPin:
+    files: list[ModelFile] = sorted((*pin.files, *pin.skipped), key=lambda file: file.path)
+    unread = unread_files(files, recipe)
+    read, skipped = (tuple(file for file in files if (file.path in unread) is out) for out in (False, True))
+    return pin.model_copy(update={"files": read, "skipped": skipped})

@@ -1,0 +1,1 @@
+"""Passing blobs from node to node."""

@@ -1,0 +1,1 @@
+"""Pinning a model, and bringing its files to each node's cache."""

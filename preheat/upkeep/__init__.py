@@ -1,0 +1,1 @@
+"""Looking after services between deploys: supervision, the digest watch and pruning."""

@@ -1,0 +1,128 @@
+"""Finding and removing what preheat made and no release needs."""
+
+from __future__ import annotations
+
+import hashlib
+import posixpath
+from collections.abc import Sequence
+
+from preheat.agent.store import files
+from preheat.errors import PreheatError, Refused
+from preheat.nodes.fleet import Fleet, together
+from preheat.nodes.node import Node
+from preheat.progress import Progress, Report
+from preheat.record import Record
+from preheat.rollout.outcome import Item
+from preheat.state import ledger
+from preheat.state.records import Release
+from preheat.state.survey import Survey, require_reachable
+from preheat.supply.images.local import has_image
+from preheat.supply.jit_cache import remove_as_root
+from preheat.supply.prefetched import awaited_releases
+from preheat.supply.unused import Removable, remove_unused, unused_images, unused_weights
+
+_OWN_FOLDERS = {"jit": "compile cache", "mods": "mods"}
+
+
+class Leftover(Record):
+    node: str
+    what: str
+    bytes: int
+    removable: Removable
+    by_ranks: bool = False
+    """Ranks wrote in it, as root."""
+
+    @property
+    def key(self) -> str:
+        whole = [self.node, self.removable.image or "", *sorted(self.removable.paths)]
+        return hashlib.sha256("\0".join(whole).encode()).hexdigest()[:16]
+
+    @property
+    def shown(self) -> Item:
+        return Item(key=self.key, node=self.node, what=self.what, bytes=self.bytes)
+
+
+def needed_releases(fleet: Fleet, seen: Survey, *, prefetched: bool) -> list[Release]:
+    """A node that does not answer may need files in a cache that it shares, so every node must."""
+    require_reachable(seen, fleet.cluster.node_names)
+    for service in (name for name in seen.services if not seen.state(name).releases and seen.units_of(name)):
+        raise Refused(
+            f"{service} has ranks but no record of what they need", hint="Stop it, or deploy it again."
+        )
+    recorded = [release for state in seen.states.values() for release in state.releases]
+    return recorded + (awaited_releases(fleet.nodes(), seen) if prefetched else [])
+
+
+def find_leftovers(fleet: Fleet, keep: Sequence[Release]) -> list[Leftover]:
+    def on(node: Node) -> list[Leftover]:
+        found = unused_weights(node, keep, _hf_homes(node, keep))
+        if fleet.cluster.runtime == "docker":
+            found += unused_images(node, keep)
+        supplies = [
+            Leftover(node=node.name, what=each.what, bytes=each.size, removable=each) for each in found
+        ]
+        # Caches go first: removing one takes an image to run in.
+        return [*_own_folders(node, keep), *supplies]
+
+    return [leftover for found in together(fleet.nodes(), on) for leftover in found]
+
+
+def remove_leftovers(
+    node: Node, leftovers: Sequence[Leftover], keep: Sequence[Release], report: Report
+) -> list[Leftover]:
+    """Returns those that were removed. One that cannot be is a warning."""
+    pinned = (release.pins.image for release in keep if release.pins.image)
+    images = [each.removable.image for each in leftovers if each.removable.image]
+    image = next((pin.local_tag for pin in pinned if has_image(node, pin)), next(iter(images), None))
+    removed = []
+    for leftover in leftovers:
+        report(Progress(f"removing {leftover.what}"))
+        try:
+            _remove(node, leftover, image)
+            removed.append(leftover)
+        except PreheatError as error:
+            node.pause(0)
+            report(Progress(f"{leftover.what} was not removed: {error}", warning=True))
+    return removed
+
+
+def _remove(node: Node, leftover: Leftover, image: str | None) -> None:
+    if not leftover.by_ranks:
+        remove_unused(node, leftover.removable)
+    elif left := remove_as_root(node, leftover.removable.paths, image):
+        raise PreheatError(f"{left[0]} belongs to another user", node=node.name)
+
+
+def _own_folders(node: Node, keep: Sequence[Release]) -> list[Leftover]:
+    layouts = [layout for release in keep for layout in release.plan.layouts]
+    needed = {
+        posixpath.basename(path) for layout in layouts for path in (layout.jit_cache, layout.mods) if path
+    }
+    unused = {
+        f"{node.data_dir}/{folder}/{name}": f"{kind} {name[:32]}"
+        for folder, kind in _OWN_FOLDERS.items()
+        for name in node.remote(files.list_folder)(f"{node.data_dir}/{folder}")
+        if name not in needed
+    }
+    sizes = node.remote(files.sizes, timeout=900)(list(unused))
+    return [
+        Leftover(
+            node=node.name,
+            what=what,
+            bytes=size,
+            removable=Removable(what=what, size=size, paths=(path,)),
+            by_ranks=True,
+        )
+        for (path, what), size in zip(unused.items(), sizes, strict=True)
+    ]
+
+
+def _hf_homes(node: Node, keep: Sequence[Release]) -> set[str]:
+    """A recipe may name a cache of its own, and only the records of its releases remember where."""
+    past = [
+        release
+        for service in {r.plan.service for r in keep}
+        for release in ledger.read_releases([node], service)
+    ]
+    layouts = [layout for release in (*keep, *past) for layout in release.plan.layouts]
+    return {node.path(node.settings.hf_home), *(each.hf_home for each in layouts if each.node == node.name)}
