@@ -1,58 +1,44 @@
 """Deploy a recipe: the main job."""
 
-from preheat.placement.request import Request, recipe_from
+import dataclasses
+
+from preheat.placement.request import Request, recipe_from, refuse_two_images
 from preheat.preflight.preview import refuse_offline
-from preheat.rollout import switch
-from preheat.rollout.admission import refuse_if_moved_on
-from preheat.rollout.attempts import Boot
 from preheat.rollout.claim import Claim, nodes_for
 from preheat.rollout.outcome import Outcome
 from preheat.spec.sources import LoadedRecipe
-from preheat.state.records import Release
-from preheat.tasks.boot import benchmark, bring_up
+from preheat.tasks.boot import ALL_GATES, BOOT_GATES
 from preheat.tasks.defining import service_flow
-from preheat.tasks.delivery import deliver, inherit_cache, mend_weights
-from preheat.tasks.lock import locked, recover
+from preheat.tasks.delivery import deliver, inherit_cache, mend_supplies, mend_weights
+from preheat.tasks.lock import recover
 from preheat.tasks.pins import pin_and_plan
 from preheat.tasks.preflight import preflight
-from preheat.tasks.rollback import never_left_down
+from preheat.tasks.rollback import switching
 from preheat.tasks.run import Run, open_run
-from preheat.tasks.switch import record, still_serving, stop_old
+from preheat.tasks.switch import carry_out, still_serving
 
 
 def put_in_service(run: Run, request: Request, seen: int | None = None) -> Outcome:
     refuse_offline(run.fleet.cluster, request)
-    with locked(run, "deploy", lambda found: nodes_for(run.fleet, request, found)) as hold:
-        refuse_if_moved_on(hold.state(), seen)
-        with never_left_down(run, hold):
-            draft = pin_and_plan(run, request, hold.wanted, hold.seen)
-            recover(run, hold, heading_for=draft.plan.fingerprint)
-            old = hold.state().current
+    with switching(run, "deploy", lambda surveyed: nodes_for(run.fleet, request, surveyed), seen) as switch:
+        hold = switch.hold
+        draft = pin_and_plan(run, request, hold.wanted, hold.surveyed)
+        recover(run, switch, draft.plan)
 
-            same = old and old.plan.fingerprint == draft.plan.fingerprint
-            if same and not request.force and still_serving(run, hold):
-                mend_weights(run, draft)
-                return run.conclude("unchanged", switch.retune(hold, draft.plan, request.recipe))
+        old = switch.state.current
+        if old and old.plan.launches_as(draft.plan) and not request.force and still_serving(run, switch):
+            mend_weights(run, draft)
+            release = switch.retune(draft.plan, draft.recipe)
+            mend_supplies(run, hold, release)
+            return run.conclude("unchanged", release)
 
-            claim = Claim(hold, request, draft)
-            preflight(run, claim.checks(), hold.wanted)
-            deliver(run, draft, request.recipe)
-            claim.require_way_back()
-            release = Release.of(draft.plan, draft.pins, request.recipe)
-            inherited = inherit_cache(run, release, old)
-
-            stop_old(run, hold, "deploy", release, claim.others, claim.foreign)
-            boot = Boot(hold, release, inherited=inherited)
-            warmed = bring_up(run, boot)
-            measured = benchmark(run, boot, old) if request.bench else None
-            downtime = record(run, boot, "deployed")
-        return run.conclude(
-            "deployed",
-            release,
-            downtime_s=downtime,
-            warmup=warmed.model_dump(mode="json"),
-            benchmark=measured and measured.model_dump(mode="json"),
-        )
+        claim = Claim(hold, request, draft)
+        preflight(run, claim.checks(), hold.wanted)
+        deliver(run, draft, draft.recipe)
+        claim.require_way_back()
+        change = claim.change()
+        change = dataclasses.replace(change, inherited_cache=inherit_cache(run, change.target, old))
+        return carry_out(run, switch, change, ALL_GATES if request.bench else BOOT_GATES)
 
 
 @service_flow("deploy")
@@ -70,6 +56,7 @@ def deploy(
     force: bool = False,
     no_bench: bool = False,
     credentials: str | None = None,
+    keep_image: bool = False,
 ) -> Outcome:
     """Put a recipe into service. If it fails a gate, the previous release is restored.
 
@@ -87,7 +74,9 @@ def deploy(
         force: Relaunch an unchanged service, or try a rejected digest.
         no_bench: Skip the benchmark and its gate.
         credentials: A credentials block. Default: the one named like the cluster, if any.
+        keep_image: Stay on the image in service, whatever its tag names now.
     """
+    refuse_two_images(image, keep_image)
     request = Request(
         recipe_from(recipe, set or (), env or (), image),
         service=service,
@@ -97,6 +86,7 @@ def deploy(
         takeover=tuple(takeover or ()),
         force=force,
         bench=not no_bench,
+        keep_image=keep_image,
     )
     with open_run(cluster, credentials, request.name) as run:
-        return put_in_service(run, request)
+        return put_in_service(run, dataclasses.replace(request, keep_key=run.unattended))

@@ -5,6 +5,7 @@ from preheat.preflight.checklist import Preflight
 from preheat.preflight.preview import likely_nodes, refuse_offline
 from preheat.rollout.outcome import Outcome
 from preheat.spec.sources import LoadedRecipe
+from preheat.state.api_key import with_keys
 from preheat.state.records import Release
 from preheat.state.survey import survey
 from preheat.supply.prefetched import note_prefetch
@@ -44,9 +45,9 @@ def prefetch(
     request = Request(loaded, service, tuple(nodes) if nodes else None, update_model, force=True)
     with open_run(cluster, credentials, request.name) as run:
         refuse_offline(run.fleet.cluster, request)
-        seen = survey(run.fleet)
-        chosen = likely_nodes(run.fleet, request, seen, run.reporter("pins"))
-        draft = pin_and_plan(run, request, chosen, seen)
+        surveyed = with_keys(run.fleet, survey(run.fleet), request.name)
+        chosen = likely_nodes(run.fleet, request, surveyed, run.reporter("pins"))
+        draft = pin_and_plan(run, request, chosen, surveyed)
         checks = Preflight(
             run.fleet,
             draft.plan,
@@ -54,7 +55,7 @@ def prefetch(
             loaded,
             draft.inspections,
             (),
-            seen.serving_nodes,
+            surveyed.serving_nodes,
             launching=False,
         )
         preflight(run, checks, chosen)

@@ -33,7 +33,7 @@ def prune(
         open_run(cluster, credentials, "") as run,
         locked(run, "prune", lambda _: run.fleet.cluster.node_names) as hold,
     ):
-        keep = needed_releases(run.fleet, hold.seen, prefetched=not prefetched)
+        keep = needed_releases(run.fleet, hold.surveyed, prefetched=not prefetched)
         found = [each for each in find_leftovers(run.fleet, keep) if only is None or each.key in only]
         names = dict.fromkeys(each.node for each in found)
         futures = [

@@ -3,7 +3,7 @@
 from preheat.flows.deploy import put_in_service
 from preheat.placement.request import Request, recipe_from
 from preheat.rollout.outcome import Outcome
-from preheat.rollout.recorded import current_release
+from preheat.rollout.recovery import current_release
 from preheat.state.survey import survey
 from preheat.tasks.defining import service_flow
 from preheat.tasks.run import open_run
@@ -18,26 +18,30 @@ def redeploy(
     credentials: str | None = None,
     seen: int | None = None,
 ) -> Outcome:
-    """Move a service to the image that its tag names now. It keeps its recipe, nodes and model commit.
+    """Move a service to the image that its tag names now. It keeps its recipe, nodes, model commit and key.
 
     Args:
         service: The service's name.
         cluster: A cluster block, a cluster file, or `local`.
-        image: Another image, such as `repo:tag@sha256:…`. Default: the recorded recipe's.
+        image: Another image. One such as `repo:tag@sha256:…` is a pin. Default: the recorded recipe's.
         force: Relaunch an unchanged service, or try a rejected digest.
         credentials: A credentials block. Default: the one named like the cluster, if any.
         seen: For automation: refuse if the service's record has moved past this sequence number.
     """
     with open_run(cluster, credentials, service) as run:
-        state = survey(run.fleet).known(service)
+        state = survey(run.fleet, about=service).known(service)
         current = current_release(state)
-        same_tag = image and image.partition("@")[0] == current.recipe.recipe.docker_image
+        # The watch names the digest that it saw, and goes on following the tag. From anyone else it is a pin.
+        same_tag = (
+            seen is not None and image and image.partition("@")[0] == current.recipe.recipe.docker_image
+        )
         request = Request(
             current.recipe if same_tag else recipe_from(current.recipe, image=image),
             service=service,
             nodes=current.plan.nodes,
             force=force,
             image_only=True,
+            keep_key=True,
             pinned_image=image if same_tag else None,
         )
         return put_in_service(run, request, state.seq if seen is None else seen)

@@ -1,18 +1,28 @@
 """Go back to a service's previous release."""
 
+from preheat.rollout.change import Change
 from preheat.rollout.outcome import Outcome
-from preheat.rollout.recorded import previous_release
+from preheat.rollout.recorded import under_the_key_of
+from preheat.rollout.recovery import current_release, previous_release, to_roll_back_to
 from preheat.state.survey import Survey
 from preheat.tasks.defining import service_flow
-from preheat.tasks.lock import locked, recover
+from preheat.tasks.lock import recover
 from preheat.tasks.recorded import switch_to
-from preheat.tasks.rollback import never_left_down
+from preheat.tasks.rollback import switching
 from preheat.tasks.run import open_run
 from preheat.tasks.switch import still_serving
 
 
 @service_flow("rollback")
-def rollback(service: str, cluster: str, replace: bool = False, credentials: str | None = None) -> Outcome:
+def rollback(
+    service: str,
+    cluster: str,
+    replace: bool = False,
+    credentials: str | None = None,
+    force: bool = False,
+    seen: int | None = None,
+    because: str | None = None,
+) -> Outcome:
     """Put the previous release back, from its record. If it fails a gate, the present one is restored.
 
     Args:
@@ -20,21 +30,25 @@ def rollback(service: str, cluster: str, replace: bool = False, credentials: str
         cluster: A cluster block, a cluster file, or `local`.
         replace: Take that release's nodes back from another service.
         credentials: A credentials block. Default: the one named like the cluster, if any.
+        force: Go on even if the present release could not be restored.
+        seen: For automation: refuse if the service's record has moved past this sequence number.
+        because: For automation: why the present release cannot be started, so that it is not tried again.
     """
 
-    def its_nodes(found: Survey) -> tuple[str, ...]:
-        state = found.known(service)
-        interrupted = state.journal and state.journal.action == "deploy"
-        return (state.serving if interrupted and state.serving else previous_release(state)).plan.nodes
+    target = previous_release if because else to_roll_back_to
 
-    with open_run(cluster, credentials, service) as run, locked(run, "rollback", its_nodes) as hold:
-        state = hold.state()
-        with never_left_down(run, hold):
-            # The step back from an interrupted deploy is the release that it was to replace.
-            if state.journal and state.journal.action == "deploy" and state.serving:
-                recover(run, hold)
-                still_serving(run, hold)
-                return run.conclude("rolled_back", state.serving)
-            release = previous_release(state)
-            recover(run, hold, heading_for=release.plan.fingerprint)
-            return switch_to(run, hold, "rollback", release, replace)
+    def its_nodes(surveyed: Survey) -> tuple[str, ...]:
+        return target(surveyed.known(service)).plan.nodes
+
+    with (
+        open_run(cluster, credentials, service) as run,
+        switching(run, "rollback", its_nodes, seen) as switch,
+    ):
+        release, current = target(switch.state), current_release(switch.state)
+        if release is current:
+            recover(run, switch, None)
+            still_serving(run, switch)
+            return run.conclude("rolled_back", release)
+        release = under_the_key_of(current, release, run.fleet)
+        recover(run, switch, release.plan)
+        return switch_to(run, switch, Change("rollback", release, because=because), replace, force)

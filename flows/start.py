@@ -1,14 +1,15 @@
 """Start a service's recorded release, or settle a run that was interrupted."""
 
-from preheat.rollout import switch
-from preheat.rollout.admission import refuse_if_moved_on
+from preheat.rollout.change import Change
 from preheat.rollout.outcome import Outcome
-from preheat.rollout.recorded import current_release
+from preheat.rollout.recovery import current_release, to_start
+from preheat.state.records import Outage
 from preheat.state.survey import Survey
 from preheat.tasks.defining import service_flow
-from preheat.tasks.lock import locked, recover
+from preheat.tasks.delivery import mend_supplies
+from preheat.tasks.lock import recover
 from preheat.tasks.recorded import switch_to
-from preheat.tasks.rollback import never_left_down
+from preheat.tasks.rollback import switching
 from preheat.tasks.run import open_run
 from preheat.tasks.switch import still_serving
 
@@ -21,6 +22,7 @@ def start(
     replace: bool = False,
     credentials: str | None = None,
     seen: int | None = None,
+    outage: Outage | None = None,
 ) -> Outcome:
     """Start the recorded release after a stop, a crash or a reboot. Settles an interrupted deploy.
 
@@ -31,24 +33,20 @@ def start(
         replace: Take its nodes back from another service.
         credentials: A credentials block. Default: the one named like the cluster, if any.
         seen: For automation: refuse if the service's record has moved past this sequence number.
+        outage: For automation: what was found wrong with it, and when.
     """
 
-    def its_nodes(found: Survey) -> tuple[str, ...]:
-        state = found.known(service)
-        unfinished = state.journal and (found.runs(state.journal.target) or not state.current)
-        return (state.journal.target if state.journal and unfinished else current_release(state)).plan.nodes
+    def change_for(surveyed: Survey) -> Change:
+        return Change(*to_start(surveyed.known(service), surveyed.units))
 
-    with open_run(cluster, credentials, service) as run, locked(run, "start", its_nodes) as hold:
-        refuse_if_moved_on(hold.state(), seen)
-        with never_left_down(run, hold):
-            journal = hold.state().journal
-            if journal and switch.resumable(hold, journal.target.plan.fingerprint):
-                return switch_to(run, hold, journal.action, journal.target, replace)
-            recover(run, hold)
-            release = current_release(hold.state())
-            if (hold.state().journal or not relaunch) and still_serving(run, hold):
-                return run.conclude("started" if journal else "unchanged", release)
-            if relaunch and seen is not None:
-                # Automation relaunches only what it has found broken.
-                hold.broken.add(release.id)
-            return switch_to(run, hold, "start", release, replace)
+    with (
+        open_run(cluster, credentials, service) as run,
+        switching(run, "start", lambda surveyed: change_for(surveyed).target.plan.nodes, seen) as switch,
+    ):
+        switch.note_outage(outage)
+        undone = recover(run, switch, change_for(switch.hold.surveyed).target.plan)
+        if (undone or not relaunch) and still_serving(run, switch):
+            release = current_release(switch.state)
+            mend_supplies(run, switch.hold, release)
+            return run.conclude("started" if undone else "unchanged", release)
+        return switch_to(run, switch, change_for(switch.hold.surveyed), replace)

@@ -53,6 +53,9 @@ class Interrupted(PreheatError):
 class GateFailed(PreheatError):
     """A launched service did not prove that it works."""
 
+    blameless = False
+    """The fault was a node's, such as a reboot, and says nothing of the release."""
+
 
 class TransientFault(GateFailed):
     """A gate failed in a way that a relaunch can cure."""

@@ -121,6 +121,21 @@ NAMES = {
     "agent.load": {"run": "agent.load.generator.run"},
     "agent.tether": {"tethered": "agent.child_process.child_process"},
     "nodes.runtime": {"Launch": "nodes.units.UnitSpec", "identity": "nodes.units.identity"},
+    "stages.admission": {
+        name: f"rollout.way_back.{name}" for name in ("refuse_unrecorded", "refuse_without_way_back")
+    },
+    "stages.boot": {"Boot": "rollout.attempts.BootAttempts"},
+    "stages.checkup": {
+        "Condition": "upkeep.supervision.Verdict",
+        "Finding": "upkeep.supervision.Check",
+        "examine": "upkeep.supervision.check_service",
+    },
+    "stages.liveness": {
+        "Condition": "upkeep.supervision.Verdict",
+        "condition_by_request": "upkeep.supervision.condition_by_request",
+    },
+    "stages.recorded": {name: f"rollout.recovery.{name}" for name in ("current_release", "previous_release")},
+    "stages.switch": {"Action": "state.records.Action"},
     "stages.checks.holder": {"Holder": "preflight.checks.occupant.Occupant"},
     "stages.examination": {
         "Examination": "preflight.doctor.Checked",

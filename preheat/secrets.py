@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from pydantic import SecretStr
 
@@ -24,20 +26,53 @@ _HIDDEN = "********"
 _LOGGED_KEY = re.compile(r"""(api_key['"]?(?:=|: )\[?['"])[^'"]+""")
 
 
-class Secrets:
-    """The environment first, then what a credentials block holds."""
+Block = Mapping[str, SecretStr]
 
-    def __init__(self, stored: Mapping[str, SecretStr] | None = None) -> None:
+
+@functools.lru_cache(maxsize=64)
+def hash_of_key(key: SecretStr, salt: str) -> str:
+    """Slow to guess at, since records can be read by every user of a node."""
+    digest = hashlib.scrypt(
+        os.fsencode(key.get_secret_value()), salt=salt.encode(), n=2**14, r=8, p=1, dklen=16
+    )
+    return f"{salt}:{digest.hex()}"
+
+
+def is_key(key: SecretStr | None, key_hash: str) -> bool:
+    return key is not None and hash_of_key(key, key_hash.partition(":")[0]) == key_hash
+
+
+class Secrets:
+    """The environment first, then the block that a release names, then the run's own block."""
+
+    def __init__(
+        self,
+        stored: Block | None = None,
+        *,
+        block: str | None = None,
+        chosen: bool = False,
+        read_block: Callable[[str], Block] = lambda _: {},
+    ) -> None:
+        """`stored` is what `block` holds. It was `chosen` for this run, or else it is the cluster's."""
+        self.block, self.chosen = block, chosen
         self._stored = dict(stored or {})
-        self._seen: set[str] = set()
+        self._read_block = read_block
+        self._blocks: dict[str, Block] = {block: self._stored} if block else {}
+        self._keys: list[SecretStr] = []
+        self._hidden: set[str] = set()
         for name in (HUB_TOKEN, API_KEY, REGISTRY_PASSWORD, SSH_KEY, SSH_PASSPHRASE, *self._stored):
             self.get(name)
 
     def __repr__(self) -> str:
         return "Secrets(…)"
 
-    def get(self, name: str) -> SecretStr | None:
-        stored = self._stored.get(name)
+    def inherit(self, block: str | None) -> None:
+        """Go on with the block that the service has used, unless this run was given one."""
+        if block and not self.chosen:
+            self.block = block
+
+    def get(self, name: str, block: str | None = None) -> SecretStr | None:
+        stored = next(filter(None, (each.get(name) for each in self._layers(block))), None)
         value = os.environ.get(name) or (stored.get_secret_value() if stored else None)
         if not value:
             return None
@@ -45,21 +80,53 @@ class Secrets:
             self.hide(value)
         return SecretStr(value)
 
-    def require(self, name: str) -> SecretStr:
-        value = self.get(name)
+    def require(self, name: str, block: str | None = None) -> SecretStr:
+        value = self.get(name, block)
         if value is None:
             raise Refused(
                 f"the secret {name} is not set",
-                hint=f"Export {name}, or add it to the credentials block.",
+                hint=f"Export {name}, or add it to the credentials block{f' {block}' if block else ''}.",
             )
         return value
+
+    def learn_key(self, key: SecretStr) -> None:
+        """An API key that was found on a node."""
+        self.hide(key.get_secret_value())
+        self._keys.append(key)
+
+    def find_key(self, name: str, key_hash: str) -> SecretStr | None:
+        """The API key with this hash, from wherever it is known."""
+        names, blocks = dict.fromkeys((name, API_KEY)), (self._stored, *self._blocks.values())
+        known = [*map(self.get, names), *(block.get(each) for block in blocks for each in names), *self._keys]
+        key = next((key for key in known if is_key(key, key_hash)), None)
+        if key:
+            self.hide(key.get_secret_value())
+        return key
+
+    def api_key(self, name: str, key_hash: str | None) -> SecretStr:
+        """With a hash, no other key will do, whatever the variable holds."""
+        key = self.find_key(name, key_hash) if key_hash else self.require(name)
+        if key is None:
+            raise Refused(
+                f"{name} is not {'the API key that the service runs under' if self.get(name) else 'set'}",
+                hint=f"Export the service's key as {name}. Only `preheat deploy` changes the key.",
+            )
+        return key
+
+    def _layers(self, block: str | None) -> list[Block]:
+        """Each block is read once, so that a way back does not wait on the server."""
+        names = [name for name in (block, self.block) if name]
+        for name in names:
+            if name not in self._blocks:
+                self._blocks[name] = self._read_block(name)
+        return [*(self._blocks[name] for name in names), self._stored]
 
     def hide(self, value: str) -> None:
         """Scrub a value that came from elsewhere too, such as a saved login."""
         if len(value) >= _SHORTEST_SCRUBBED:
-            self._seen.add(value)
+            self._hidden.add(value)
 
     def scrub(self, text: str) -> str:
-        for value in sorted(self._seen.copy(), key=len, reverse=True):
+        for value in sorted(self._hidden.copy(), key=len, reverse=True):
             text = text.replace(value, _HIDDEN)
         return _LOGGED_KEY.sub(rf"\1{_HIDDEN}", text)

@@ -1,4 +1,4 @@
-"""The benchmark gate of a deploy, and a measurement on request."""
+"""A measurement on request, and what any measurement leaves in Prefect."""
 
 from __future__ import annotations
 
@@ -9,8 +9,6 @@ from prefect.artifacts import create_image_artifact, create_table_artifact
 
 from preheat.bench.records import Result
 from preheat.bench.tables import points_grid
-from preheat.errors import GateFailed
-from preheat.gates.benchmark.gate import Judgement, judge_release
 from preheat.gates.benchmark.on_request import measure_release, measure_url
 from preheat.planning.names import slug
 from preheat.progress import Progress, Report
@@ -23,38 +21,12 @@ from preheat.tasks.run import Run
 _STAGE = "benchmark"
 
 
-@stage_task("benchmark gate")
-def benchmark_release(run: Run, release: Release, previous: Release | None) -> Judgement:
-    """Raises GateFailed for a breach that a second measurement confirmed."""
-    with run.timed(_STAGE) as report:
-        judgement = judge_release(run.fleet, release, previous, report)
-        verdict = judgement.verdict
-        if judgement.result:
-            for warning in judgement.result.warnings:
-                report(Progress(warning, warning=True))
-            _publish(judgement.result, judgement.earlier, report)
-        if verdict.outcome == "breached":
-            raise GateFailed(
-                f"the benchmark failed twice: {verdict.reason}",
-                hint=(
-                    f"`preheat compare {release.plan.service}` shows what changed. To accept it, deploy "
-                    "with --force --no-bench, or change the limits under [benchmark]."
-                ),
-                log="\n".join(breach.message for breach in verdict.breaches[1:]) or None,
-            )
-        doubtful = verdict.outcome == "inconclusive"
-        report(
-            Progress(f"{'the benchmark is ' * doubtful}{verdict.outcome}: {verdict.reason}", warning=doubtful)
-        )
-    return judgement
-
-
 @stage_task("measure")
 def measure_service(run: Run, release: Release, settings: Benchmark) -> Result:
     with run.timed(_STAGE) as report:
         earlier = stored_results(run.fleet.nodes(release.plan.nodes), release.plan.service)
         result = measure_release(run.fleet, release, settings, report)
-        _publish(result, earlier, report)
+        publish_result(result, earlier, report)
     return result
 
 
@@ -62,11 +34,11 @@ def measure_service(run: Run, release: Release, settings: Benchmark) -> Result:
 def measure_address(run: Run, url: str, model: str | None, settings: Benchmark) -> Result:
     with run.timed(_STAGE) as report:
         result = measure_url(url, model, settings, run.fleet.secrets, report)
-        _publish(result, (), report)
+        publish_result(result, (), report)
     return result
 
 
-def _publish(result: Result, earlier: Sequence[Result], report: Report) -> None:
+def publish_result(result: Result, earlier: Sequence[Result], report: Report) -> None:
     """Descriptions are markdown, so they hold no text of the user's."""
     key = "benchmark-" + re.sub("[._]", "-", slug(result.subject.service or "url"))
     try:

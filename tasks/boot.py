@@ -2,77 +2,58 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
+from typing import Any
 
-from preheat.diagnosis import cause
 from preheat.errors import GateFailed
-from preheat.gates.benchmark.gate import Judgement
-from preheat.gates.health import await_health, await_warmup, require_ranks
-from preheat.gates.warmup.gate import WarmupResult
-from preheat.nodes.docker_link import DockerError
-from preheat.progress import unreported
-from preheat.ranks.launch import launch_ranks
-from preheat.ranks.watch import RankWatch
-from preheat.rollout.attempts import Boot, described
-from preheat.state.records import Release
-from preheat.tasks.benchmark import benchmark_release
+from preheat.gates.benchmark.gate import BenchmarkGate
+from preheat.gates.health import HealthGate
+from preheat.gates.protocol import Candidate, Gate
+from preheat.gates.warmup.gate import WarmupGate
+from preheat.record import Record
+from preheat.rollout.attempts import BootAttempts
+from preheat.tasks.benchmark import publish_result
 from preheat.tasks.defining import stage_task
 from preheat.tasks.delivery import is_transient
 from preheat.tasks.run import Run
 
+BOOT_GATES: tuple[Gate, ...] = (HealthGate(), WarmupGate())
+ALL_GATES: tuple[Gate, ...] = (*BOOT_GATES, BenchmarkGate(publish_result))
+
 
 @stage_task("launch")
-def _launch(run: Run, boot: Boot, node: str) -> None:
+def _launch(run: Run, boot: BootAttempts, node: str) -> None:
     with run.timed("launch", node):
-        try:
-            launch_ranks(boot.hold.node(node), boot.release)
-        except DockerError as error:
-            if error.status is None:
-                raise
-            hint = "`preheat plan` prints the same launch as a `docker run` to try on the node."
-            raise GateFailed(error.message, node=node, hint=hint) from error
+        boot.launch(node)
 
 
-@stage_task("health gate")
-def _health(run: Run, boot: Boot, watch: RankWatch) -> None:
-    with run.timed("health", limit=boot.deadline()[0]) as report:
-        await_health(boot, watch, report)
+def _pass(run: Run, gate: Gate, candidate: Candidate) -> Record | None:
+    @stage_task(f"{gate.name} gate")
+    def check(run: Run) -> Record | None:
+        with run.timed(gate.name, limit=candidate.deadline()[0] if gate.boots else None) as report:
+            result = gate.check(candidate, report)
+            candidate.require_ranks()
+            return result
 
-
-@stage_task("warmup gate")
-def _warmup(run: Run, boot: Boot, watch: RankWatch) -> WarmupResult:
-    with run.timed("warmup") as report:
-        return await_warmup(boot, watch, report)
+    return check(run)
 
 
 @stage_task("boot", retry_condition_fn=is_transient)
-def _attempt(run: Run, boot: Boot) -> WarmupResult:
+def _attempt(run: Run, boot: BootAttempts, gates: Sequence[Gate]) -> dict[str, Any]:
     report = run.reporter(run.prefix + "boot")
     try:
         if boot.begin_attempt(report):
             run.join([_launch.submit(run, boot, name) for name in boot.plan.nodes])
-        with RankWatch(run.fleet, boot.plan, cause) as watch:
-            _health(run, boot, watch)
-            warmed = _warmup(run, boot, watch)
+        with boot.candidate() as candidate:
+            results = {gate.name: _pass(run, gate, candidate) for gate in gates if gate.boots}
+            boot.booted(candidate)
+            results |= {gate.name: _pass(run, gate, candidate) for gate in gates if not gate.boots}
     except GateFailed as symptom:
         raise boot.failed(symptom, report) from None
-    boot.passed()
-    return warmed
+    return {name: result.model_dump(mode="json") for name, result in results.items() if result}
 
 
-def bring_up(run: Run, boot: Boot) -> WarmupResult:
+def bring_up(run: Run, boot: BootAttempts, gates: Sequence[Gate] = BOOT_GATES) -> dict[str, Any]:
+    """What each gate found, by its name."""
     retries = boot.plan.boot.attempts - 1
-    return _attempt.with_options(retries=retries, retry_delay_seconds=boot.backoffs)(run, boot)
-
-
-def benchmark(run: Run, boot: Boot, previous: Release | None) -> Judgement:
-    """The benchmark gate. Its load may kill a rank, and then that rank is what is reported."""
-    future = benchmark_release.submit(run, boot.release, previous)
-    try:
-        with RankWatch(run.fleet, boot.plan, exits_only=True) as watch:
-            watch.during(future.wait, unreported, limit=math.inf, too_long="")
-        require_ranks(boot.hold, boot.release)
-    except GateFailed as symptom:
-        symptom.stage = "benchmark"
-        raise described(symptom, boot.diagnose(symptom)) from None
-    return future.result()
+    return _attempt.with_options(retries=retries, retry_delay_seconds=boot.backoffs)(run, boot, gates)

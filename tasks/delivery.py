@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from prefect import State
 from prefect.futures import PrefectFuture
 
-from preheat.errors import TransientFault
+from preheat.errors import Interrupted, LeaseLost, PreheatError, Refused, TransientFault
 from preheat.nodes.fleet import together
 from preheat.nodes.node import Node
+from preheat.planning.pins import Pins
+from preheat.planning.plan import Plan
 from preheat.preflight.preview import Preview
-from preheat.progress import Report
+from preheat.progress import Progress, Report
+from preheat.rollout.recorded import lost_supplies
 from preheat.spec.sources import LoadedRecipe
+from preheat.state.hold import Hold
 from preheat.state.records import Release
 from preheat.supply import jit_cache
 from preheat.supply.images.delivery import ImageDelivery
@@ -53,24 +57,69 @@ def _mounts(run: Run, node: str, prepare: Work) -> None:
 
 
 def deliver(run: Run, draft: Preview, recipe: LoadedRecipe, *, verify: bool = False) -> None:
-    plan, pins, fleet = draft.plan, draft.pins, run.fleet
-    nodes = fleet.nodes(plan.nodes)
+    pins = draft.pins
+    _deliver(run, draft.plan, pins, recipe, verify=verify)
+    if pins.image and pins.image.entrypoint is None:
+        described = describe_image(run.fleet.node(draft.plan.nodes[0]), pins.image)
+        draft.repin(pins.model_copy(update={"image": described}))
+
+
+def resupply(run: Run, hold: Hold, release: Release) -> None:
+    """Fetch again, by its pins, what a recorded release's nodes have lost. Other nodes are asked first."""
+    lost = lost_supplies(run.fleet, release)
+    if not lost:
+        return
+    for loss in lost:
+        run.reporter("supplies")(Progress(f"{loss}; fetching it again", warning=True))
+    others = [
+        name for name in hold.surveyed.views if name not in (*release.plan.nodes, *hold.surveyed.unreachable)
+    ]
+    # The other nodes need not be on the same fabric, so a failure is tried again without them.
+    for peers in dict.fromkeys([tuple(others), ()]):
+        try:
+            _deliver(run, release.plan, release.pins, release.recipe, peers=peers)
+            return
+        except (Interrupted, LeaseLost):
+            raise
+        except PreheatError as error:
+            failure = error
+            hold.resume()
+    raise Refused(
+        f"{lost[0].message}, and could not be fetched again: {failure.message}",
+        node=lost[0].node,
+        stage=failure.stage,
+        hint=failure.hint or "Deploy its recipe again.",
+    )
+
+
+def mend_supplies(run: Run, hold: Hold, release: Release) -> None:
+    """For a release that serves: it needs nothing now, but could not be restarted."""
+    try:
+        resupply(run, hold, release)
+    except Refused as error:
+        run.reporter("supplies")(Progress(f"{error}. It serves, but could not be restarted.", warning=True))
+
+
+def _deliver(
+    run: Run, plan: Plan, pins: Pins, recipe: LoadedRecipe, *, verify: bool = False, peers: Sequence[str] = ()
+) -> None:
+    fleet = run.fleet
+    nodes, others = fleet.nodes(plan.nodes), fleet.nodes(peers)
+
+    def mount(node: Node, report: Report) -> None:
+        prepare_mounts(node, plan, recipe, report, [*nodes, *others])
+
     with contextlib.ExitStack() as stack:
-        weights = stack.enter_context(WeightsDelivery(nodes, plan, pins, fleet.cluster, verify=verify))
+        weights = stack.enter_context(WeightsDelivery(nodes, plan, pins, fleet.cluster, verify, others))
         futures: list[PrefectFuture[None]] = []
         # Layers take the uplink first, so that Docker unpacks them while the weights arrive.
         if pins.image:
             addresses = {layout.node: layout.fabric_ip for layout in plan.layouts}
-            image = stack.enter_context(ImageDelivery(nodes, pins.image, recipe, fleet, addresses=addresses))
+            image = stack.enter_context(ImageDelivery(nodes, pins.image, recipe, fleet, addresses, others))
             futures += [_image.submit(run, name, image.deliver) for name in plan.nodes]
         futures += [_weights.submit(run, name, weights.deliver) for name in plan.nodes]
-        for name in plan.nodes:
-            futures.append(
-                _mounts.submit(run, name, lambda node, say: prepare_mounts(node, plan, recipe, say))
-            )
+        futures += [_mounts.submit(run, name, mount) for name in plan.nodes]
         run.join(futures, fail_fast=True)
-    if pins.image and pins.image.entrypoint is None:
-        draft.repin(pins.model_copy(update={"image": describe_image(nodes[0], pins.image)}))
 
 
 def mend_weights(run: Run, draft: Preview) -> None:

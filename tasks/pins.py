@@ -14,15 +14,15 @@ from preheat.tasks.publishing import publish_plan
 from preheat.tasks.run import Run
 
 
-def pin_and_plan(run: Run, request: Request, nodes: Sequence[str], seen: Survey) -> Preview:
+def pin_and_plan(run: Run, request: Request, nodes: Sequence[str], surveyed: Survey) -> Preview:
     @stage_task("pins")
     def pins() -> Preview:
         with run.timed("pins") as report:
-            draft = Preview(run.fleet, request, nodes, seen, report)
+            draft = Preview(run.fleet, request, nodes, surveyed, report)
             for warning in draft.plan.warnings:
                 report(Progress(warning, warning=True))
             publish_plan(draft.plan)
-            refuse_rejected(seen.state(request.name), draft, request, report)
+            refuse_rejected(surveyed.state(request.name), draft, request, report)
             models = [f"{model.repo}@{model.commit[:12]}" for model in draft.pins.models]
             image = [f"image {draft.pins.image.digest[:19]}"] if draft.pins.image else []
             report(Progress(", ".join([*models, *image])))

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from preheat.placement.choice import displaced
-from preheat.rollout import switch
-from preheat.rollout.attempts import Boot
-from preheat.rollout.outcome import Ending, Outcome
+from preheat.rollout.change import Change
+from preheat.rollout.outcome import Outcome
 from preheat.rollout.recorded import checks_for
-from preheat.state.hold import Hold
-from preheat.state.records import Release
-from preheat.tasks.boot import benchmark, bring_up
+from preheat.rollout.recovery import Step
+from preheat.rollout.switch import Switch
+from preheat.rollout.way_back import WayBack
+from preheat.tasks.boot import ALL_GATES, BOOT_GATES
+from preheat.tasks.delivery import resupply
 from preheat.tasks.preflight import preflight
 from preheat.tasks.run import Run
-from preheat.tasks.switch import record, stop_old
-
-_ENDINGS: dict[str, Ending] = {"deploy": "deployed", "rollback": "rolled_back", "start": "started"}
+from preheat.tasks.switch import carry_out
 
 
-def switch_to(run: Run, hold: Hold, action: switch.Action, release: Release, replace: bool) -> Outcome:
+def switch_to(run: Run, switch: Switch, change: Change, replace: bool, force: bool = False) -> Outcome:
     """With the action "deploy" it finishes one that was interrupted, so the benchmark gate still applies."""
-    if not switch.adopt(hold, release, run.reporter("stop")):
-        others = displaced(hold.seen, hold.service, release.plan.nodes, replace)
+    hold, release = switch.hold, change.target
+    if switch.step_for(release.plan) is not Step.FINISH:
+        others = displaced(hold.surveyed, hold.service, release.plan.nodes, replace)
+        own = [hold.service] if change.action == "rollback" and not change.because else []
+        way_back = WayBack(hold, () if force else (*own, *others))
+        way_back.require(supplies=False)
         preflight(run, checks_for(hold, release, others), release.plan.nodes)
-        stop_old(run, hold, action, release, others)
-    boot = Boot(hold, release, bounded=action == "deploy")
-    warmed = bring_up(run, boot)
-    if action == "deploy":
-        benchmark(run, boot, hold.state().current)
-    downtime = record(run, boot, _ENDINGS[action])
-    return run.conclude(_ENDINGS[action], release, downtime_s=downtime, warmup=warmed.model_dump(mode="json"))
+        for needed in (release, *way_back.releases):
+            resupply(run, hold, needed)
+        change = dataclasses.replace(change, displaced=others)
+    return carry_out(run, switch, change, ALL_GATES if change.action == "deploy" else BOOT_GATES)

@@ -6,116 +6,131 @@ import contextlib
 import shlex
 from collections.abc import Iterator
 
-from preheat.errors import GateFailed, LeaseLost, PreheatError
+from preheat.errors import GateFailed, LeaseLost, NodeUnreachable, PreheatError
+from preheat.nodes.docker_link import DockerError
 from preheat.progress import Progress
-from preheat.rollout import undo
-from preheat.rollout.attempts import Boot
+from preheat.rollout.admission import refuse_if_moved_on
+from preheat.rollout.attempts import BootAttempts
 from preheat.rollout.outcome import RunFailed
-from preheat.state.hold import Hold
+from preheat.rollout.switch import Switch
+from preheat.state.condition import Condition, assess
+from preheat.state.hold import Choose
+from preheat.state.serving import Effort
+from preheat.state.survey import survey
 from preheat.tasks.boot import bring_up
 from preheat.tasks.defining import stage_task
+from preheat.tasks.delivery import resupply
+from preheat.tasks.lock import locked
 from preheat.tasks.run import Run
 
 _NOT_RESTORED = 3
 
 
 @contextlib.contextmanager
-def never_left_down(run: Run, hold: Hold) -> Iterator[None]:
-    """Whatever fails inside, what served before is put back."""
+def switching(run: Run, doing: str, choose: Choose, seen: int | None = None) -> Iterator[Switch]:
+    """Lock the nodes that `choose` wants. Whatever fails inside, what served before is put back."""
+    with locked(run, doing, choose) as hold:
+        refuse_if_moved_on(hold.state(), seen)
+        switch = Switch(hold)
+        with never_left_down(run, switch):
+            yield switch
+
+
+@contextlib.contextmanager
+def never_left_down(run: Run, switch: Switch) -> Iterator[None]:
     try:
         yield
     except LeaseLost as error:
-        raise run.failed(error, exit_code=_NOT_RESTORED if hold.switching else 1) from None
+        raise _overtaken(run, switch, error) from None
     except PreheatError as error:
-        if not _must_undo(hold):
-            serving = hold.state().serving
-            raise run.failed(error, serving if serving and hold.seen.runs(serving) else None) from None
-        raise _roll_back(run, hold, error) from None
+        if not switch.must_undo:
+            serving = switch.state.serving
+            raise run.failed(
+                error, serving if serving and switch.hold.surveyed.runs(serving) else None
+            ) from None
+        raise _roll_back(run, switch, error) from None
     except Exception as error:
-        if not _must_undo(hold):
+        if not switch.must_undo:
             raise
         bug = PreheatError(f"preheat failed unexpectedly: {error!r}", hint="The run's log has the traceback.")
-        raise _roll_back(run, hold, bug) from error
+        raise _roll_back(run, switch, bug) from error
     except BaseException:
-        _hurry_back(run, hold)
+        _hurry_back(run, switch)
         raise
 
 
-def _must_undo(hold: Hold) -> bool:
-    """Ranks that an earlier run left up may be serving, and a typo in this one is no reason to kill them."""
-    journal = hold.state().journal
-    return journal is not None and (hold.switching or not hold.seen.runs(journal.target))
-
-
-def _roll_back(run: Run, hold: Hold, error: PreheatError) -> RunFailed:
-    journal, reason = hold.state().journal, run.failure(error).message
-    assert journal
-    wanted = bool(journal.restore or journal.taken_over)
+def _roll_back(run: Run, switch: Switch, error: PreheatError) -> RunFailed:
     run.prefix = "rollback "
     try:
-        boots = _restore(run, hold, error)
-    except PreheatError as second:
-        if not isinstance(second, LeaseLost):
-            undo.close(
-                hold,
-                hold.service,
-                "failed",
-                f"{reason}; and then: {second}",
-                settled=isinstance(second, GateFailed),
-            )
-        if not wanted:
-            run.reporter("rollback")(Progress(f"a rank may be left behind: {second}", warning=True))
-            return run.failed(error, ending="failed", exit_code=1)
-        return run.failed(error, ending="failed", exit_code=_NOT_RESTORED, restore_error=run.failure(second))
+        try:
+            boots = _restore(run, switch, error)
+        except LeaseLost:
+            raise
+        except PreheatError as second:
+            return _not_restored(run, switch, error, second)
+        return _restored(run, switch, error, boots)
+    except LeaseLost as lost:
+        return _overtaken(run, switch, lost)
     except BaseException:
-        _hurry_back(run, hold)
+        _hurry_back(run, switch)
         raise
-    downtime = max(filter(None, (boot.downtime for boot in boots)), default=None)
-    ending = "rolled_back" if wanted else "failed"
-    undo.close(hold, hold.service, ending, reason, downtime)
-    if not wanted and (serving := hold.state().serving) and hold.seen.runs(serving):
-        # It was the running release itself that was relaunched.
-        return run.failed(error, ending=ending, exit_code=_NOT_RESTORED)
-    return run.failed(
-        error, boots[0].release if boots else None, ending=ending, exit_code=1, downtime_s=downtime
-    )
 
 
-def _restore(run: Run, hold: Hold, error: PreheatError) -> list[Boot]:
+def _restore(run: Run, switch: Switch, error: PreheatError) -> list[BootAttempts]:
     @stage_task("rollback")
-    def restore() -> list[Boot]:
+    def restore() -> list[BootAttempts]:
         with run.timed("launch") as report:
-            hold.resume()
-            journal = hold.state().journal
-            if (
-                journal
-                and journal.action == "deploy"
-                and isinstance(error, GateFailed)
-                and not journal.undoing
-            ):
-                undo.reject(hold, journal.target, run.failure(error).message)
-            boots = [Boot(hold, old, restoring=True) for old in undo.turn_back(hold, hold.service, report)]
+            boots = switch.turn_back(error, report)
         for boot in boots:
+            resupply(run, switch.hold, boot.release)
             bring_up(run, boot)
         return boots
 
     return restore()
 
 
-def _hurry_back(run: Run, hold: Hold) -> None:
+def _restored(run: Run, switch: Switch, error: PreheatError, boots: list[BootAttempts]) -> RunFailed:
+    wanted, serving = switch.stopped_something, switch.state.serving
+    downtime = switch.restored(boots, error.message, _is_blameless(error))
+    if not wanted and serving and switch.hold.surveyed.runs(serving):
+        # It was the running release itself that was relaunched.
+        return run.failed(error, ending="failed", exit_code=_NOT_RESTORED)
+    ending = "rolled_back" if wanted else "failed"
+    return run.failed(error, boots[0].release if boots else None, ending=ending, exit_code=1, **downtime)
+
+
+def _not_restored(run: Run, switch: Switch, error: PreheatError, second: PreheatError) -> RunFailed:
+    wanted = switch.stopped_something
+    said = f"{error.message}; and then: {second}"
+    switch.give_up(said, settled=isinstance(second, GateFailed), blameless=_is_blameless(error))
+    if not wanted:
+        run.reporter("rollback")(Progress(f"a rank may be left behind: {second}", warning=True))
+        return run.failed(error, ending="failed", exit_code=1)
+    return run.failed(error, ending="failed", exit_code=_NOT_RESTORED, restore_error=run.failure(second))
+
+
+def _overtaken(run: Run, switch: Switch, error: LeaseLost) -> RunFailed:
+    """Another run has had the nodes. What this one remembers of them is out of date, so it looks."""
+    run.fleet.restart()
+    service = switch.hold.service
+    found = assess(run.fleet, survey(run.fleet, about=service), service, Effort.HEALTH)
+    error.message += f"; {service} is {found.condition} now" + (f": {found.reason}" if found.is_down else "")
+    serving = found.release if found.condition is Condition.SERVING else None
+    return run.failed(error, serving, exit_code=_NOT_RESTORED if switch.begun and found.is_down else 1)
+
+
+def _is_blameless(error: PreheatError) -> bool:
+    return (
+        error.blameless if isinstance(error, GateFailed) else isinstance(error, NodeUnreachable | DockerError)
+    )
+
+
+def _hurry_back(run: Run, switch: Switch) -> None:
     """A cancelled run is killed after 30 s, so it starts the old ranks and leaves their gates to the next."""
-    report, journal = run.reporter("interrupted"), hold.state().journal
+    report = run.reporter("interrupted")
     try:
-        hold.resume()
-        # Ranks of the recorded release itself are the way back already.
-        if not (journal and _must_undo(hold)) or journal.target.id == getattr(
-            hold.state().serving, "id", None
-        ):
-            return
-        if undo.turn_back(hold, hold.service, report):
-            command = f"preheat start {shlex.quote(hold.service)}"
+        if switch.hurry_back(report):
+            command = f"preheat start {shlex.quote(switch.hold.service)}"
             report(Progress(f"the previous release is booting again; `{command}` gates it", warning=True))
-        if hold.service not in journal.restore:
-            undo.close(hold, hold.service, "failed", f"the {journal.action} was interrupted")
     except PreheatError as error:
         report(Progress(f"the next run will undo this one: {error}", warning=True))

@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
-from prefect.context import TagsContext
+from prefect.context import FlowRunContext, TagsContext
 from prefect.futures import PrefectFuture, as_completed, wait
 from prefect.runtime import flow_run
 
@@ -39,6 +39,13 @@ class Run:
         self.url = server.run_url(flow_run.id) if server and flow_run.id else None
         if self._listener and self.url:
             self._listener.run_began(self.url)
+
+    @property
+    def unattended(self) -> bool:
+        """Whether a schedule or an automation started it."""
+        context = FlowRunContext.get()
+        run = context.flow_run if context else None
+        return bool(run and (run.auto_scheduled or (run.created_by and run.created_by.type == "AUTOMATION")))
 
     def reporter(self, stage: str, node: str | None = None) -> Report:
         """For work that is not timed as a stage of its own."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import glob
 import io
 import json
 import os
@@ -15,6 +16,7 @@ from typing import TypedDict
 
 from preheat.agent.calls import Call, operation
 from preheat.agent.store.files import write_atomically
+from preheat.agent.store.records import NODE_ID, id_of
 
 # The rank outlives the agent, so a shell stays to note its exit code and to end what it leaves behind.
 # The command arrives as "$@", which the shell does not interpret.
@@ -57,13 +59,46 @@ def _describe(folder: str) -> Process:
     return unit
 
 
+def _runs_here(unit: Process) -> bool:
+    """Nodes may share a `data_dir`, and then a rank's lock shows on all of them."""
+    with contextlib.suppress(OSError):
+        command = subprocess.run(["ps", "-ww", "-o", "args=", "-p", str(unit["pid"])], capture_output=True)
+        return os.fsencode(unit["folder"]) in command.stdout
+    return False
+
+
+def _is_ours(unit: Process, root: str, node_id: str | None) -> bool:
+    """A rank that was started before its node was renamed lies under the old name."""
+    labelled = unit["labels"].get(NODE_ID)
+    if labelled and labelled == node_id:
+        return True
+    if os.path.dirname(unit["folder"]) == root and not (labelled and unit["running"]):
+        return True
+    return unit["running"] and _runs_here(unit)
+
+
 @operation
 def units(call: Call, root: str) -> list[Process]:
-    found = []
-    for name in sorted(os.listdir(root)) if os.path.isdir(root) else []:
+    """`root` is `processes/NAME` in the node's `data_dir`."""
+    found, processes = [], os.path.dirname(root)
+    node_id = id_of(os.path.dirname(processes))
+    # A glob passes over a name that starts with a dot, so the node's own folder is named outright.
+    patterns = (os.path.join(glob.escape(processes), "*", "*"), os.path.join(glob.escape(root), "*"))
+    for folder in sorted({folder for pattern in patterns for folder in glob.glob(pattern)}):
         with contextlib.suppress(OSError, ValueError):
-            found.append(_describe(os.path.join(root, name)))
+            if _is_ours(unit := _describe(folder), root, node_id):
+                found.append(unit)
     return found
+
+
+@operation
+def environment(call: Call, folder: str) -> list[str]:
+    """Of a rank that runs, as NAME=VALUE."""
+    with contextlib.suppress(OSError):
+        unit = _describe(folder)
+        with open(f"/proc/{unit['pid']}/environ", "rb") as file:
+            return os.fsdecode(file.read()).split("\0") if unit["running"] else []
+    return []
 
 
 @operation

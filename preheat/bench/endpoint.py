@@ -61,7 +61,7 @@ class Endpoint:
     @classmethod
     def of(cls, node: Node, plan: Plan, url: str | None = None) -> Endpoint:
         api = plan.api
-        key = node.secrets.require(api.key_secret) if api.key_secret else None
+        key = node.secrets.api_key(api.key_secret, api.key_hash) if api.key_secret else None
         return cls(node, url or api.url, api.model, key, api.task, plan.engine, api.max_model_len)
 
     def remote(

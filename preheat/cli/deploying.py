@@ -1,18 +1,22 @@
 """`preheat deploy` and `preheat prefetch`."""
 
 import os
+import sys
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from preheat.cli import options
-from preheat.cli.output import err, out, print_json, print_warning
+from preheat.cli.output import agreed, err, out, print_json, print_warning
 from preheat.cli.running import report_outcome, run_flow
-from preheat.placement.request import Request
-from preheat.preflight.preview import refuse_offline
+from preheat.errors import PreheatError, Refused
+from preheat.placement.request import Request, refuse_two_images
+from preheat.preflight.preview import KEEP_IMAGE, preview, refuse_offline
 from preheat.server.choice import ensure_server
+from preheat.server.connecting import connect
 from preheat.server.stored import find_cluster
 from preheat.spec.sources import LoadedRecipe, load_recipe
+from preheat.state.survey import survey
 
 
 def deploy(
@@ -30,12 +34,18 @@ def deploy(
     takeover: options.TakeoverOption = None,
     force: options.ForceOption = False,
     no_bench: options.NoBenchOption = False,
+    keep_image: options.KeepImageOption = False,
     detach: Annotated[bool, Parameter(help="Hand the run to `preheat serve`, and return at once.")] = False,
     json: options.JsonOption = False,
 ) -> int:
     """Put a recipe into service, or leave the previous release serving."""
     loaded = load_recipe(recipe, sets=set or (), env=env or (), image=image)
-    _refuse_early(loaded, cluster, name, nodes)
+    refuse_two_images(image, keep_image)
+    request = _checked_early(
+        loaded, cluster, name, nodes, update_model=update_model, replace=replace, keep_image=keep_image
+    )
+    if sys.stdin.isatty() and not (force or keep_image):
+        _ask_about_a_rejected_image(request, cluster)
     choices: dict[str, Any] = {
         "service": name,
         "nodes": options.node_names(nodes),
@@ -44,6 +54,8 @@ def deploy(
         "takeover": takeover,
         "force": force,
         "no_bench": no_bench,
+        # A `preheat serve` of an earlier release takes no such parameter.
+        **({"keep_image": True} if keep_image else {}),
     }
     if detach:
         return _detach(loaded, cluster, choices, json)
@@ -67,7 +79,7 @@ def prefetch(
     json: options.JsonOption = False,
 ) -> int:
     """Put a recipe's weights and image on its nodes. What serves now is not disturbed."""
-    _refuse_early(load_recipe(recipe, sets=set or (), image=image), cluster, name, nodes)
+    _checked_early(load_recipe(recipe, sets=set or (), image=image), cluster, name, nodes)
     outcome = run_flow(
         "prefetch",
         recipe=_whole(recipe),
@@ -82,10 +94,29 @@ def prefetch(
     return report_outcome(outcome, cluster, json)
 
 
-def _refuse_early(loaded: LoadedRecipe, cluster: str, name: str | None, nodes: str | None) -> None:
+def _checked_early(
+    loaded: LoadedRecipe, cluster: str, name: str | None, nodes: str | None, **choices: Any
+) -> Request:
     """A mistake in a file should not wait for a Prefect server to start."""
     names = options.node_names(nodes)
-    refuse_offline(find_cluster(cluster), Request(loaded, name, None if names is None else tuple(names)))
+    request = Request(loaded, name, None if names is None else tuple(names), **choices)
+    refuse_offline(find_cluster(cluster), request)
+    return request
+
+
+def _ask_about_a_rejected_image(request: Request, cluster: str) -> None:
+    """Before the run, so that no node is locked while a person thinks. Any trouble is the run's to report."""
+    try:
+        with connect(cluster) as fleet:
+            state = survey(fleet, about=request.name).state(request.name)
+            draft = preview(fleet, request) if state.serving and state.rejected else None
+    except PreheatError:
+        return
+    if not (draft and draft.rejection) or draft.was_tried:
+        return
+    print_warning(f"{draft.rejection}. {KEEP_IMAGE}")
+    if not agreed(f"Stop {request.name} to try that image again?"):
+        raise Refused(f"{request.name} was left as it is", stage="pins", hint=KEEP_IMAGE)
 
 
 def _whole(ref: str) -> str:

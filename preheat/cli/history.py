@@ -3,31 +3,24 @@
 import time
 
 from preheat.cli.options import ClusterOption, JsonOption, ServiceArgument
-from preheat.cli.output import out, print_json, printable
+from preheat.cli.output import out, print_json, print_warning, printable
 from preheat.progress import human_seconds
-from preheat.server.connecting import connect
-from preheat.state.records import Event, ServiceState
-from preheat.state.survey import survey
+from preheat.server import connecting
+from preheat.state.records import Event
+from preheat.state.status import History
 
 
 def history(service: ServiceArgument, /, *, cluster: ClusterOption, json: JsonOption = False) -> None:
     """Show what has happened to a service, oldest first, and the digests that it has rejected."""
-    with connect(cluster) as fleet:
-        state = survey(fleet).known(service)
+    found = connecting.history(service, cluster)
+    if found.stale:
+        print_warning("a node that did not answer may hold a newer record, so this may be out of date")
     if json:
-        print_json(
-            {
-                "service": service,
-                "current": state.current.id if state.current else None,
-                "previous": state.previous.id if state.previous else None,
-                "events": [event.model_dump(mode="json") for event in state.history],
-                "rejected": {digest: why.model_dump(mode="json") for digest, why in state.rejected.items()},
-            }
-        )
+        print_json(found.model_dump(mode="json"))
         return
-    for event in state.history:
-        out.print(printable(_line(event, state)))
-    for digest, why in state.rejected.items():
+    for event in found.events:
+        out.print(printable(_line(event, found)))
+    for digest, why in found.rejected.items():
         out.print(printable(f"rejected {digest}: {why.reason}"))
 
 
@@ -38,18 +31,17 @@ def _what(event: Event) -> str:
     return f"{event.action} failed" + ("" if outcome == "failed" else f", {outcome}")
 
 
-def _line(event: Event, state: ServiceState) -> str:
-    roles = {
-        release.id: role
-        for role, release in (("previous", state.previous), ("current", state.current))
-        if release
-    }
+def _line(event: Event, found: History) -> str:
+    roles = {found.previous: "previous", found.current: "current"}
     parts = [
         time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.at)),
         f"{_what(event):<26}",
         f"{event.release or '':<20} {roles.get(event.release or '', ''):<8}",
         (event.image_digest or "")[:19],
-        f"by {event.by}",
-        f"down {human_seconds(event.downtime_s)}" if event.downtime_s else "",
+        f"{'found ' * (event.outcome == 'crashed')}by {event.by}",
+        f"down {'at least ' * (not event.downtime_exact)}{human_seconds(event.downtime_s)}"
+        if event.downtime_s
+        else "",
+        f"API key {event.key_change}" if event.key_change else "",
     ]
     return "  ".join(filter(None, parts)) + (f"\n    {event.message}" if event.message else "")

@@ -33,13 +33,16 @@ def rollback(
     *,
     cluster: ClusterOption,
     replace: ReplaceOption = False,
+    force: Annotated[
+        bool, Parameter(help="Go on even if the present release could not be restored.")
+    ] = False,
     json: JsonOption = False,
 ) -> int:
     """Go back to the previous release. It needs no registry, Hub or recipe file."""
-    return _run("rollback", service, cluster, json, replace=replace)
+    return _run("rollback", service, cluster, json, replace=replace, force=force)
 
 
 def _run(flow: str, service: str, cluster: str, json: bool, **parameters: Any) -> int:
     # A mistake in the file should not wait for a Prefect server to start.
     find_cluster(cluster)
-    return report_outcome(run_flow(flow, service=service, cluster=cluster, **parameters), cluster, json)
+    return report_outcome(run_flow(flow, service=service, cluster=cluster, **parameters), cluster, json, flow)

@@ -16,7 +16,7 @@ from preheat.nodes.runtime import runtime_of
 from preheat.nodes.units import Unit
 from preheat.ranks.saved_logs import LINES_KEPT, RankLog, saved_logs
 from preheat.server.connecting import connect
-from preheat.state.release_secrets import hide_secrets
+from preheat.state.api_key import with_keys
 from preheat.state.survey import survey
 
 Ranked = TypeVar("Ranked", RankLog, Unit)
@@ -47,18 +47,19 @@ def logs(
     if follow and (json or previous):
         raise InputError("--follow goes with neither --json nor --previous")
     with connect(cluster) as fleet:
-        seen = survey(fleet)
-        hide_secrets(seen.known(service), fleet.secrets)
-        for error in seen.unreachable.values():
+        surveyed = with_keys(fleet, survey(fleet, about=service), service)
+        if not surveyed.damage_to(service):
+            surveyed.known(service)
+        for error in surveyed.unreachable.values():
             print_warning(str(error))
-        units = [] if previous else _only(seen.units_of(service), rank)
+        units = [] if previous else _only(surveyed.units_of(service), rank)
         if follow and units:
             _follow(fleet, units, tail)
             return
         if units:
             found = together(units, lambda unit: _read(fleet, unit, tail))
         else:
-            nodes = fleet.nodes(name for name in fleet.cluster.node_names if name not in seen.unreachable)
+            nodes = fleet.nodes(name for name in fleet.cluster.node_names if name not in surveyed.unreachable)
             found = [_last(log, tail) for log in _only(saved_logs(nodes, service, back), rank)]
             if not found:
                 raise InputError(f"{service} has no saved logs{' that far back' if back > 1 else ''}")

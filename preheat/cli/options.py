@@ -63,6 +63,9 @@ TakeoverOption = Annotated[
 ForceOption = Annotated[
     bool, Parameter(name="--force", help="Relaunch an unchanged service, or try a rejected digest.")
 ]
+KeepImageOption = Annotated[
+    bool, Parameter(name="--keep-image", help="Stay on the image in service, whatever its tag names now.")
+]
 NoBenchOption = Annotated[bool, Parameter(name="--no-bench", help="Skip the benchmark and its gate.")]
 
 

@@ -40,6 +40,15 @@ def printable(text: str) -> str:
     return _CONTROL.sub("", text)
 
 
+def agreed(question: str) -> bool:
+    """For a terminal. Anything but a yes is a no."""
+    from rich.prompt import Confirm
+
+    with contextlib.suppress(EOFError):
+        return Confirm.ask(Text(printable(question)), console=err, default=False)
+    return False
+
+
 def print_json(document: Any) -> None:
     with contextlib.suppress(BrokenPipeError):
         print(json.dumps(document, indent=2), flush=True)

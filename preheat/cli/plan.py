@@ -9,7 +9,8 @@ from cyclopts import Parameter
 from preheat.cli import options
 from preheat.cli.output import print_json, print_warning
 from preheat.cli.plan_view import PlanView
-from preheat.placement.request import Request
+from preheat.errors import InputError
+from preheat.placement.request import Request, refuse_two_images
 from preheat.planning.planner import make_plan
 from preheat.secrets import API_KEY, Secrets
 from preheat.spec.sources import load_cluster, load_recipe
@@ -34,9 +35,13 @@ def plan(
     takeover: options.TakeoverOption = None,
     force: options.ForceOption = False,
     no_bench: options.NoBenchOption = False,
+    keep_image: options.KeepImageOption = False,
     json: options.JsonOption = False,
 ) -> None:
     """Show what a deploy would launch on each node. Changes nothing."""
+    refuse_two_images(image, keep_image)
+    if offline and keep_image:
+        raise InputError("--keep-image reads the service's record, so it does not go with --offline")
     chosen = options.node_names(nodes)
     request = Request(
         recipe=load_recipe(recipe, sets=sets or (), env=env or (), image=image),
@@ -47,6 +52,7 @@ def plan(
         takeover=tuple(takeover or ()),
         force=force,
         bench=not no_bench,
+        keep_image=keep_image,
     )
     view = _offline(request, cluster) if offline else _online(request, cluster)
     if json:
@@ -69,5 +75,5 @@ def _online(request: Request, ref: str) -> PlanView:
     from preheat.server.connecting import connect
 
     with connect(ref) as fleet:
-        seen = preview(fleet, request)
-    return PlanView(seen.plan, fleet.cluster, seen.pins, seen.inspections, bench=request.bench)
+        draft = preview(fleet, request)
+    return PlanView(draft.plan, fleet.cluster, draft.pins, draft.inspections, bench=request.bench)

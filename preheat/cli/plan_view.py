@@ -144,15 +144,19 @@ class PlanView:
         return table
 
     def _gpus(self, node: str) -> str:
-        hardware, seen = hardware_named(self.plan.hardware), self.inspections.get(node)
+        hardware, inspection = hardware_named(self.plan.hardware), self.inspections.get(node)
         if hardware.vendor is None:
             return "-"
-        if seen is None:
+        if inspection is None:
             count = self.cluster.gpus_per_node or hardware.gpus_per_node
             return f"{count} x {hardware.gpu_memory_gb} GB (assumed)"
-        kinds = Counter((gpu.name, gpu.memory_bytes or seen.memory_bytes or 0) for gpu in seen.gpus)
+        kinds = Counter(
+            (gpu.name, gpu.memory_bytes or inspection.memory_bytes or 0) for gpu in inspection.gpus
+        )
         found = [f"{count} x {name} {human_bytes(memory)}" for (name, memory), count in kinds.items()]
-        return ", ".join([*(found or ["none found"]), *([f"driver {seen.driver}"] if seen.driver else [])])
+        return ", ".join(
+            [*(found or ["none found"]), *([f"driver {inspection.driver}"] if inspection.driver else [])]
+        )
 
 
 def _name(rank: RankSpec) -> str:

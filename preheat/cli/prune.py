@@ -2,10 +2,8 @@
 
 import sys
 
-from rich.prompt import Confirm
-
 from preheat.cli.options import ClusterOption, JsonOption
-from preheat.cli.output import err, out, print_json, printable
+from preheat.cli.output import agreed, err, out, print_json, printable
 from preheat.cli.running import report_outcome, run_flow
 from preheat.progress import human_bytes
 from preheat.server.connecting import connect
@@ -47,6 +45,6 @@ def prune(
 
 def _agreed() -> bool:
     if sys.stdin.isatty():
-        return Confirm.ask("Remove it?", console=err, default=False, show_choices=True)
+        return agreed("Remove it?")
     err.print("Nothing was removed. Pass --yes to remove it.")
     return False

@@ -83,7 +83,7 @@ def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0] or type(error).__name__
 
 
-def report_outcome(outcome: Outcome, cluster: str, json: bool) -> int:
+def report_outcome(outcome: Outcome, cluster: str, json: bool, doing: str = "run") -> int:
     """Returns the exit code."""
     for lead, failure in (
         ("", outcome.error),
@@ -95,6 +95,8 @@ def report_outcome(outcome: Outcome, cluster: str, json: bool) -> int:
     headline = _HEADLINES[outcome.outcome].format(service=outcome.service)
     if outcome.exit_code == 3:
         headline += ", and is DOWN"
+    elif outcome.outcome == "failed" and (outcome.release or doing == "stop"):
+        headline = f"the {doing} failed" + (f", and {outcome.service} is serving" if outcome.release else "")
     elif outcome.exit_code and outcome.outcome == "rolled_back":
         headline = f"the change failed, and {headline}"
     console.print(Text(printable(headline), style="bold red" if outcome.exit_code else "bold green"))
@@ -125,7 +127,9 @@ def _details(outcome: Outcome) -> Iterator[tuple[str, str]]:
     if outcome.removed:
         yield "removed", human_bytes(sum(item.bytes for item in outcome.removed))
     if outcome.downtime_s is not None:
-        yield "downtime", human_seconds(outcome.downtime_s)
+        yield "downtime", "at least " * (not outcome.downtime_exact) + human_seconds(outcome.downtime_s)
+    if outcome.key_change:
+        yield "API key", outcome.key_change
     if outcome.outcome in ("deployed", "started", "prefetched"):
         width = max(map(len, outcome.stages))
         for number, (name, took) in enumerate(outcome.stages.items()):

@@ -49,13 +49,21 @@ def _print_service(service: ServiceStatus, cluster: str) -> None:
     out.print(Text.assemble((printable(service.service), "bold"), "  ", state, detail))
     rows = [("model", f"{service.model} at {service.endpoint}/v1"), ("release", service.release)]
     rows = rows if service.release else []
+    if service.stale:
+        rows.append(("record", "may be out of date: a node that did not answer may hold a newer one"))
     if service.image_digest:
         rows.append(("image", f"{service.image} ({service.image_digest[:19]})"))
-    rows += [(f"rank {rank.rank}", _rank(rank)) for rank in service.ranks]
-    commands = {"serving": ["logs", "stop"], "stopped": ["start"], "changing": ["logs"]}
+    rows += [(f"rank {rank.rank}", _rank(rank) + " (left behind)" * rank.leftover) for rank in service.ranks]
+    commands = {
+        "serving": ["logs", "stop"],
+        "stopped": ["start"],
+        "changing": ["logs"],
+        "stopping": ["stop"],
+        "damaged": [],
+    }
     for command in commands.get(service.state, ["logs", "start", "stop"]):
         rows.append((command, shlex.join(["preheat", command, service.service, "--cluster", cluster])))
-    width = max(len(label) for label, _ in rows)
+    width = max(len(label) for label, _ in rows) if rows else 0
     for label, text in rows:
         out.print(printable(f"  {label:<{width}}  {text}"))
     out.print()

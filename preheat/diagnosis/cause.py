@@ -9,6 +9,7 @@ from enum import IntEnum, auto
 
 from preheat.diagnosis.findings import Finding, Findings, is_warning, log_lines, signs_in
 from preheat.diagnosis.signatures import Verdict, signature_named, signatures
+from preheat.planning.plan import Role
 from preheat.record import Record
 
 _BEFORE, _AFTER, _TAIL = 6, 2, 12
@@ -33,6 +34,7 @@ class RankEvidence:
     exit_code: int | None = None
     finished_at: float | None = None
     oom_killed: bool = False
+    role: Role = "serve"
 
 
 class Diagnosis(Record):
@@ -139,7 +141,7 @@ def _signal(rank: RankEvidence) -> str | None:
 
 
 def _message(rank: RankEvidence, symptom: str, why: str | None) -> str:
-    name = "the router" if rank.label == "router" else f"rank {rank.label}"
+    name = "the router" if rank.role == "router" else f"rank {rank.label}"
     if rank.exit_code is None:
         return f"{symptom}; on {name}: {why}" if why else symptom
     killed = f" ({signal})" if (signal := _signal(rank)) else ""

@@ -12,6 +12,8 @@ import docker
 import tenacity
 from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 
+from preheat.agent.facts import daemons
+from preheat.agent.store import records
 from preheat.nodes.docker_link import DockerError
 from preheat.nodes.node import Node
 from preheat.nodes.units import LogChunk, Unit, UnitSpec, identity
@@ -47,10 +49,9 @@ class DockerRuntime:
         self._docker = node.docker
 
     def units(self) -> list[Unit]:
-        # Several local nodes share one daemon.
-        label = f"preheat.node={self._node.name}" if self._node.is_local else "preheat.service"
+        containers = self._docker(lambda api: api.containers(all=True, filters={"label": "preheat.service"}))
         units = []
-        for listed in self._docker(lambda api: api.containers(all=True, filters={"label": label})):
+        for listed in self._own(containers) if self._node.is_local else containers:
             with _unless_gone():
                 units.append(self._inspect(listed["Id"]))
         return units
@@ -87,6 +88,14 @@ class DockerRuntime:
     def remove(self, unit: Unit) -> None:
         with _unless_gone():
             self._docker(lambda api: api.remove_container(unit.id, force=True, v=True))
+
+    def environment(self, unit: Unit) -> list[str]:
+        with _unless_gone():
+            return list(self._docker(lambda api: api.inspect_container(unit.id))["Config"]["Env"] or ())
+        return []
+
+    def daemon(self) -> frozenset[str]:
+        return frozenset(self._node.remote(daemons.instances)("dockerd"))
 
     def log(self, unit: Unit, *, tail: int, after: str | None = None) -> LogChunk:
         since = _seconds(after) - 0.001 if after else None
@@ -126,6 +135,21 @@ class DockerRuntime:
         if code:
             message = f"{argv[0]} failed in a container: {said.decode(errors='replace').strip()}"
             raise DockerError(message, node=self._node.name)
+
+    def _own(self, containers: Sequence[Any]) -> list[Any]:
+        """Several local nodes share one daemon, and any of them may have been renamed."""
+        node = self._node
+        node_id = node.remote(records.node_id)(node.data_dir)
+
+        def is_own(listed: Any) -> bool:
+            if any(mount["Source"].startswith(f"{node.data_dir}/jit/") for mount in listed["Mounts"]):
+                return True
+            labelled = listed["Labels"].get(records.NODE_ID)
+            return bool(
+                labelled == node_id if labelled else listed["Labels"].get("preheat.node") == node.name
+            )
+
+        return list(filter(is_own, containers))
 
     def _inspect(self, container: str) -> Unit:
         found = self._docker(lambda api: api.inspect_container(container))

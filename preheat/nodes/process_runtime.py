@@ -54,6 +54,12 @@ class ProcessRuntime:
         self.stop(unit, 0)
         self._node.remote(files.remove)([unit.id])
 
+    def environment(self, unit: Unit) -> list[str]:
+        return self._node.remote(processes.environment)(unit.id)
+
+    def daemon(self) -> frozenset[str]:
+        return frozenset()
+
     def log(self, unit: Unit, *, tail: int, after: str | None = None) -> LogChunk:
         chunk = self._node.remote(processes.log)(unit.id, tail, int(after or 0))
         return LogChunk(text=self._node.secrets.scrub(chunk["text"]), cursor=str(chunk["offset"]))

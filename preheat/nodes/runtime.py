@@ -20,6 +20,12 @@ class Runtime(Protocol):
 
     def remove(self, unit: Unit) -> None: ...
 
+    def environment(self, unit: Unit) -> list[str]:
+        """As NAME=VALUE, secrets included. Empty where it can no longer be read."""
+
+    def daemon(self) -> frozenset[str]:
+        """Something that changes when the daemon that keeps the ranks is restarted."""
+
     def log(self, unit: Unit, *, tail: int, after: str | None = None) -> LogChunk:
         """Up to `tail` lines from the end, with secrets scrubbed."""
 

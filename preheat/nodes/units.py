@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from preheat.agent.store.records import NODE_ID
 from preheat.planning.names import slug
 from preheat.planning.plan import RankSpec
 from preheat.record import Record
@@ -36,6 +37,7 @@ class UnitSpec(Record):
     release: str
     fingerprint: str
     image: str | None
+    node_id: str | None = None
 
     @property
     def name(self) -> str:
@@ -49,6 +51,7 @@ class UnitSpec(Record):
             "preheat.rank": self.rank.label,
             "preheat.release": self.release,
             "preheat.fingerprint": self.fingerprint,
+            **({NODE_ID: self.node_id} if self.node_id else {}),
         }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from preheat.errors import InputError
 from preheat.spec.bundle import unpacked
 from preheat.spec.overrides import overridden
 from preheat.spec.sources import LoadedRecipe, load_recipe
@@ -24,6 +25,10 @@ class Request:
     """The recorded recipe with a new image: a rejected digest is refused whatever the flags are."""
     pinned_image: str | None = None
     """The digest to take for the recipe's tag. The release keeps the tag, so it can still be watched."""
+    keep_image: bool = False
+    """Stay on the image in service, whatever its tag names now."""
+    keep_key: bool = False
+    """Nobody attends the run, so it leaves the API key as it is."""
 
     @property
     def name(self) -> str:
@@ -41,3 +46,8 @@ def recipe_from(
         return loaded
     built = {"image_dir": None, "image_dir_digest": None} if image else {}
     return loaded.model_copy(update={"recipe": overridden(loaded.recipe, sets, env, image or None), **built})
+
+
+def refuse_two_images(image: str | None, keep_image: bool) -> None:
+    if image and keep_image:
+        raise InputError("--keep-image and --image name different images", hint="Give one of them.")

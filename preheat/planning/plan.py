@@ -173,8 +173,12 @@ class Plan(Record):
         return tuple(rank for rank in self.ranks if rank.url and rank.role != "router")
 
     def launches_as(self, other: Plan) -> bool:
-        """Whether the ranks of one are the ranks of the other."""
-        return (self.fingerprint, self.nodes) == (other.fingerprint, other.nodes)
+        """Whether both have the same ranks and key. A key that is not known makes no difference."""
+        hashes = {plan.api.key_hash for plan in (self, other)} - {None}
+        return (self.fingerprint, self.nodes) == (other.fingerprint, other.nodes) and len(hashes) < 2
+
+    def with_key_hash(self, key_hash: str | None) -> Plan:
+        return self.model_copy(update={"api": self.api.model_copy(update={"key_hash": key_hash})})
 
     def gpus_on(self, node: str) -> tuple[int, ...] | None:
         """The indices that its ranks take there. None is all of them."""

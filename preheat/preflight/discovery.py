@@ -34,15 +34,15 @@ def describe_cluster(name: str, hosts: Sequence[str], ssh: Mapping[str, Any], ha
         outcomes = attempts(nodes, inspect_node)
         refuse_on(Problem.of(outcome) for outcome in outcomes if isinstance(outcome, PreheatError))
         found = {
-            node.name: seen
-            for node, seen in zip(nodes, outcomes, strict=True)
-            if isinstance(seen, Inspection)
+            node.name: inspection
+            for node, inspection in zip(nodes, outcomes, strict=True)
+            if isinstance(inspection, Inspection)
         }
         docker = attempts(nodes, lambda node: node.remote(paths.has_command)("docker", None))
         names = _names(nodes)
     kind = hardware_named(hardware) if hardware else _hardware(found)
     document = tomlkit.document().add("name", name).add("hardware", kind.name)
-    count = min(len(seen.gpus) for seen in found.values())
+    count = min(len(inspection.gpus) for inspection in found.values())
     if kind.vendor and count not in (0, kind.gpus_per_node):
         document.add("gpus_per_node", count)
     if True not in docker:
@@ -50,8 +50,8 @@ def describe_cluster(name: str, hosts: Sequence[str], ssh: Mapping[str, Any], ha
     if ssh:
         document.add("ssh", dict(ssh))
     tables = tomlkit.aot()
-    for title, entry, seen in zip(names, entries, found.values(), strict=True):
-        tables.append(_node_table(title, entry, seen))
+    for title, entry, inspection in zip(names, entries, found.values(), strict=True):
+        tables.append(_node_table(title, entry, inspection))
     return tomlkit.dumps(document.add("nodes", tables))
 
 
@@ -70,12 +70,14 @@ def _names(nodes: Sequence[Node]) -> list[str]:
 
 def _hardware(found: Mapping[str, Inspection]) -> Hardware:
     kinds, choose = {}, f"If it is one of {', '.join(HARDWARE)}, pass --hardware."
-    for host, seen in found.items():
-        if seen.gpu_error:
-            raise InputError(seen.gpu_error, node=host, hint=f"Check the GPU driver. {choose}")
-        kind = hardware_with(seen.gpus[0]) if seen.gpus else hardware_named("cpu")
+    for host, inspection in found.items():
+        if inspection.gpu_error:
+            raise InputError(inspection.gpu_error, node=host, hint=f"Check the GPU driver. {choose}")
+        kind = hardware_with(inspection.gpus[0]) if inspection.gpus else hardware_named("cpu")
         if kind is None:
-            raise InputError(f"preheat does not know the GPU {seen.gpus[0].name}", node=host, hint=choose)
+            raise InputError(
+                f"preheat does not know the GPU {inspection.gpus[0].name}", node=host, hint=choose
+            )
         kinds[host] = kind
     if len({kind.name for kind in kinds.values()}) > 1:
         listed = ", ".join(f"{host} is {kind.name}" for host, kind in kinds.items())

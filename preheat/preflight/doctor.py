@@ -38,9 +38,9 @@ def check_all(fleet: Fleet, request: Request | None = None) -> Checked:
     inspections, silent = _inspect(fleet)
     unusable = [*silent, *connection_problems(fleet, inspections)]
     plan, pins, unplanned = _plan(fleet, request, inspections) if request else (None, None, [])
-    seen = survey(fleet, inspections)
+    surveyed = survey(fleet, inspections)
     # What preheat's own ranks hold is reported once, as the service that has the nodes.
-    ours = [unit for unit in seen.units if unit.running]
+    ours = [unit for unit in surveyed.units if unit.running]
     loaded = request.recipe if request else None
     preflight = Preflight(fleet, plan, pins, loaded, inspections, ours, {unit.node for unit in ours})
     judged = [name for name in inspections if not plan or name in plan.nodes]
@@ -51,7 +51,7 @@ def check_all(fleet: Fleet, request: Request | None = None) -> Checked:
     for problem in (
         *unplanned,
         *access,
-        *_claims(seen, request, plan),
+        *_claims(surveyed, request, plan),
         *by_node,
         *preflight.check_together(),
         *advice,
@@ -68,14 +68,14 @@ def _inspect(fleet: Fleet) -> tuple[dict[str, Inspection], list[Problem]]:
     )
 
 
-def _claims(seen: Survey, request: Request | None, plan: Plan | None) -> Iterator[Problem]:
-    for name, holder in seen.leases.items():
+def _claims(surveyed: Survey, request: Request | None, plan: Plan | None) -> Iterator[Problem]:
+    for name, holder in surveyed.leases.items():
         if not plan or name in plan.nodes:
             refusal = busy(name, holder)
             yield Problem(name, refusal.message, refusal.hint, warning=True)
     if request and plan:
         try:
-            displaced(seen, request.name, plan.nodes, request.replace)
+            displaced(surveyed, request.name, plan.nodes, request.replace)
         except Refused as taken:
             yield Problem.of(taken)
 
@@ -85,10 +85,10 @@ def _plan(
 ) -> tuple[Plan, Pins | None, list[Problem]]:
     """When the Hub, the registry or a node fails, an unpinned plan still has ports and paths to check."""
     try:
-        seen = preview(fleet, replace(request, replace=True))
+        draft = preview(fleet, replace(request, replace=True))
     except PreheatError as error:
         return _unpinned_plan(fleet, request, inspections), None, [Problem.of(error)]
-    return seen.plan, seen.pins, []
+    return draft.plan, draft.pins, []
 
 
 def _unpinned_plan(fleet: Fleet, request: Request, inspections: Mapping[str, Inspection]) -> Plan:

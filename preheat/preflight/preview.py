@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 
 from preheat.errors import Refused
 from preheat.nodes.facts import Inspection, inspect_node
@@ -17,30 +18,33 @@ from preheat.planning.planner import make_plan
 from preheat.progress import Progress, Report
 from preheat.secrets import API_KEY
 from preheat.spec.cluster import Cluster
+from preheat.spec.sources import LoadedRecipe
+from preheat.state.api_key import KEY_CHANGES, hash_for, key_change, with_keys
+from preheat.state.records import KeyChange, ServiceState
 from preheat.state.survey import Survey, require_reachable, survey
 from preheat.supply.pins import resolve_pins
+
+KEEP_IMAGE = "Pass --keep-image to stay on the image in service."
 
 
 class Preview:
     def __init__(
-        self, fleet: Fleet, request: Request, nodes: Sequence[str], seen: Survey, report: Report
+        self, fleet: Fleet, request: Request, nodes: Sequence[str], surveyed: Survey, report: Report
     ) -> None:
+        self._state = state = surveyed.sound(request.name)
         self._fleet, self._request, self._nodes = fleet, request, tuple(nodes)
-        self.inspections: dict[str, Inspection] = dict(
-            zip(nodes, together(fleet.nodes(nodes), inspect_node), strict=True)
-        )
-        self.facts: dict[str, NodeFacts] = {
-            name: found.facts.model_copy(update={"address": fleet.node(name).address})
-            for name, found in self.inspections.items()
-        }
-        current = seen.state(request.name).current
+        self.recipe = _with_image_in_service(request.recipe, state) if request.keep_image else request.recipe
+        self.inspections = inspected(fleet, nodes)
+        self.facts = facts_of(fleet, self.inspections)
+        current = state.current
         self.pins = resolve_pins(
             fleet.nodes(nodes),
-            recipe_from(request.recipe, image=request.pinned_image),
+            recipe_from(self.recipe, image=request.pinned_image),
             fleet.cluster,
             keep=current.pins if current and not request.update_model else None,
             hf_homes={layout.node: layout.hf_home for layout in self._plan(None).layouts},
             report=report,
+            image=current.pins.image if current and request.keep_image else None,
         )
         self.plan = self._plan(self.pins)
 
@@ -49,32 +53,90 @@ class Preview:
         if pins != self.pins:
             self.pins, self.plan = pins, self._plan(pins)
 
+    @property
+    def rejection(self) -> str | None:
+        """What is known against the image, in words."""
+        image = self.pins.image
+        why = self._state.rejected.get(image.digest) if image else None
+        if not (image and why):
+            return None
+        when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(why.at))
+        return f"the digest {image.digest} of {image.reference} was rejected on {when}: {why.reason}"
+
+    @property
+    def was_tried(self) -> bool:
+        """Whether this very plan is the one that failed."""
+        why = self._state.rejected.get(self.pins.image.digest) if self.pins.image else None
+        return why is not None and why.fingerprint == self.plan.fingerprint
+
+    @property
+    def key_change(self) -> KeyChange | None:
+        return key_change(self._state.current.plan.api, self.plan.api) if self._state.current else None
+
+    @property
+    def cautions(self) -> list[str]:
+        """What the record says against this deploy, for whoever can still decide otherwise."""
+        keep = f". {KEEP_IMAGE}" if self._state.current else ""
+        said = [self.rejection and self.rejection + keep, self.key_change and KEY_CHANGES[self.key_change]]
+        return list(filter(None, said))
+
     def _plan(self, pins: Pins | None) -> Plan:
-        return make_plan(
-            self._request.recipe,
+        state, secrets = self._state, self._fleet.secrets
+        kept = state.current.plan.api if state.current and self._request.keep_key else None
+        recorded = filter(None, (state.current, state.pending))
+        plan = make_plan(
+            self.recipe,
             self._fleet.cluster,
             service=self._request.name,
             nodes=self._nodes,
             pins=pins,
             facts=self.facts,
-            api_key=self._fleet.secrets.get(API_KEY) is not None,
+            api_key=bool(kept.key_secret if kept else secrets.get(API_KEY)),
+            former_names={new: old for each in recorded for new, old in each.plan.former_names.items()},
         )
+        if not (pins and plan.api.key_secret):
+            return plan
+        key = secrets.get(plan.api.key_secret)
+        return plan.with_key_hash((kept and kept.key_hash) or (hash_for(key, state) if key else None))
+
+
+def inspected(fleet: Fleet, nodes: Sequence[str]) -> dict[str, Inspection]:
+    return dict(zip(nodes, together(fleet.nodes(nodes), inspect_node), strict=True))
+
+
+def facts_of(fleet: Fleet, inspections: Mapping[str, Inspection]) -> dict[str, NodeFacts]:
+    return {
+        name: found.facts.model_copy(update={"address": fleet.node(name).address})
+        for name, found in inspections.items()
+    }
+
+
+def _with_image_in_service(loaded: LoadedRecipe, state: ServiceState) -> LoadedRecipe:
+    if state.current is None:
+        raise Refused(f"--keep-image: {state.service} has no release whose image could be kept", stage="pins")
+    theirs = state.current.recipe
+    image = {key: getattr(theirs.recipe, key) for key in ("docker_image", "docker_image_dir")}
+    folder = {key: getattr(theirs, key) for key in ("image_dir", "image_dir_digest")}
+    return loaded.model_copy(
+        update={"recipe": loaded.recipe.model_copy(update=image), "missing_image": (), **folder}
+    )
 
 
 def refuse_offline(cluster: Cluster, request: Request) -> None:
     """All that can be found wrong without a connection."""
     plan = make_plan(request.recipe, cluster, service=request.name, nodes=request.nodes)
-    if plan.blockers:
-        raise Refused("; ".join(plan.blockers), stage="plan", hint="Put the files there, then try again.")
+    kept = request.recipe.missing_image if request.keep_image else ()
+    if blockers := [blocker for blocker in plan.blockers if blocker not in kept]:
+        raise Refused("; ".join(blockers), stage="plan", hint="Put the files there, then try again.")
 
 
-def likely_nodes(fleet: Fleet, request: Request, seen: Survey, report: Report) -> tuple[str, ...]:
+def likely_nodes(fleet: Fleet, request: Request, surveyed: Survey, report: Report) -> tuple[str, ...]:
     """Where a deploy would go, whoever holds the nodes now."""
-    seen = dataclasses.replace(seen, leases={})
-    nodes = choose_nodes(fleet.cluster, seen, dataclasses.replace(request, replace=True))
-    require_reachable(seen, nodes)
+    surveyed = dataclasses.replace(surveyed, leases={})
+    nodes = choose_nodes(fleet.cluster, surveyed, dataclasses.replace(request, replace=True))
+    require_reachable(surveyed, nodes)
     try:
-        displaced(seen, request.name, nodes, request.replace)
+        displaced(surveyed, request.name, nodes, request.replace)
     except Refused as refusal:
         report(Progress(f"{refusal.message}, so a deploy needs --replace", warning=True))
     return nodes
@@ -88,7 +150,8 @@ def preview(fleet: Fleet, request: Request) -> Preview:
         if progress.warning:
             warnings.append(progress.text)
 
-    seen = survey(fleet)
-    found = Preview(fleet, request, likely_nodes(fleet, request, seen, collect), seen, collect)
-    found.plan = found.plan.model_copy(update={"warnings": (*found.plan.warnings, *warnings)})
+    surveyed = with_keys(fleet, survey(fleet), request.name)
+    found = Preview(fleet, request, likely_nodes(fleet, request, surveyed, collect), surveyed, collect)
+    warnings = [*found.plan.warnings, *warnings, *found.cautions]
+    found.plan = found.plan.with_key_hash(None).model_copy(update={"warnings": tuple(warnings)})
     return found

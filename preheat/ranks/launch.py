@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import json
+from collections.abc import Callable
 
-from preheat.agent.store import files
+from preheat.agent.store import files, records
 from preheat.errors import Refused
 from preheat.nodes.facts import fabric_facts
 from preheat.nodes.node import AgentError, Node
@@ -12,9 +14,9 @@ from preheat.nodes.runtime import runtime_of
 from preheat.nodes.units import UnitSpec
 from preheat.planning.fabric import redetect
 from preheat.planning.plan import RankFile
-from preheat.secrets import Secrets
 from preheat.spec.hardware import hardware_named
 from preheat.state.records import Release
+from preheat.state.release_secrets import secret_of
 from preheat.supply import jit_cache
 from preheat.supply.images.local import has_image
 from preheat.supply.mounts import has_mods, make_folders
@@ -27,26 +29,26 @@ def launch_ranks(node: Node, release: Release) -> None:
     jit_cache.clear_stale_locks(node, release)
     if hardware_named(plan.hardware).unified_memory:
         drop_page_cache(node, plan, release.pins)
-    facts = fabric_facts(node)
+    facts, node_id = fabric_facts(node), node.remote(records.node_id)(node.data_dir)
+    secret = functools.partial(secret_of, plan, secrets=node.secrets, block=release.credentials)
     for rank in (rank for rank in plan.ranks if rank.node == node.name):
         for file in rank.files:
-            node.remote(files.write, payload=_filled(file, node.secrets))(file.host, 0o600, durable=False)
+            node.remote(files.write, payload=_filled(file, secret))(file.host, 0o600, durable=False)
         spec = UnitSpec(
             rank=redetect(rank, facts),
             service=plan.service,
             release=release.id,
             fingerprint=plan.fingerprint,
             image=image.local_tag if image else None,
+            node_id=node_id,
         )
-        secrets = {
-            name: node.secrets.require(key).get_secret_value() for name, key in rank.secret_env.items()
-        }
+        secrets = {variable: secret(name) for variable, name in rank.secret_env.items()}
         runtime_of(node, plan.runtime).start(spec, secrets)
 
 
 def check_startable(node: Node, release: Release) -> None:
     """Refuse unless the node still has all that a recorded release needs."""
-    image, again = release.pins.image, "Deploy its recipe again."
+    image, again = release.pins.image, "`preheat start` fetches it again."
     if image and not has_image(node, image):
         raise Refused(
             f"the image of release {release.id} is gone: {image.reference}", node=node.name, hint=again
@@ -59,9 +61,7 @@ def check_startable(node: Node, release: Release) -> None:
         raise Refused(error.message, node=node.name, hint=error.hint) from error
 
 
-def _filled(file: RankFile, secrets: Secrets) -> bytes:
-    if file.secret is None:
-        return file.content.encode()
-    return file.content.replace(
-        "{secret}", json.dumps(secrets.require(file.secret).get_secret_value())
+def _filled(file: RankFile, secret: Callable[[str], str]) -> bytes:
+    return (
+        file.content.replace("{secret}", json.dumps(secret(file.secret))) if file.secret else file.content
     ).encode()

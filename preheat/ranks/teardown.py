@@ -12,7 +12,7 @@ from preheat.nodes.node import AgentError
 from preheat.nodes.runtime import runtime_of
 from preheat.nodes.units import Unit
 from preheat.planning.names import slug
-from preheat.planning.plan import Plan
+from preheat.planning.plan import Plan, RankSpec
 from preheat.progress import Progress, Report, human_seconds
 from preheat.ranks.gpu_release import wait_for_free_gpus
 from preheat.ranks.saved_logs import LINES_KEPT, new_set, save_log
@@ -52,7 +52,7 @@ def retire(hold: Hold, units: Sequence[Unit], grace: float, report: Report) -> N
         node.remote(files.remove)([f"{node.data_dir}/run/{slug(unit.service)}"])
 
     # SGLang's workers wait for rank 0, so the heads go first.
-    heads = [unit for unit in units if grace and unit.label.rpartition("-")[2] in ("0", "router")]
+    heads = [unit for unit in units if grace and _may_be_head(hold.surveyed.rank_of(unit))]
     outcomes = attempts(heads, lambda unit: one(unit, grace))
     outcomes += attempts(
         [unit for unit in units if unit not in heads], lambda u: one(u, min(grace, _WORKER_GRACE))
@@ -75,6 +75,10 @@ def await_free_gpus(hold: Hold, plan: Plan, report: Report) -> None:
             )
 
     together([node.name for node in hold.nodes if node.name in plan.nodes], wait)
+
+
+def _may_be_head(rank: RankSpec | None) -> bool:
+    return rank is None or rank.is_head
 
 
 def _in_flight(hold: Hold, plan: Plan) -> int | None:

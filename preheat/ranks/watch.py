@@ -74,6 +74,10 @@ class RankWatch:
         """Boot lines that are read after this are old news."""
         self._phase, self._healthy = "warming up", True
 
+    def note_booted(self) -> None:
+        """From here on only an exit counts. A long measurement logs nothing, and is no hang."""
+        self._exits_only = True
+
     def progressed(self) -> None:
         self._progressed = time.monotonic()
 
@@ -95,11 +99,11 @@ class RankWatch:
         for watcher in self._watchers:
             if watcher.done():
                 watcher.result()
-        if self._doomed and time.monotonic() - self._doomed[0] > _DYING:
+        if self._doomed and not self._exits_only and time.monotonic() - self._doomed[0] > _DYING:
             raise self._doomed[1]
         # Time in which a node could not be seen is no evidence of a hang.
         quiet = min(self._looked.values()) - self._progressed
-        if quiet > self.plan.boot.stall_timeout:
+        if not self._exits_only and quiet > self.plan.boot.stall_timeout:
             hint = "If this boot is only slow and silent, raise stall_timeout under [boot]."
             raise self._stuck(f"the service hung: no rank made progress for {human_seconds(quiet)}", hint)
 
@@ -115,10 +119,13 @@ class RankWatch:
     def _watch_ranks(self, node: Node) -> None:
         runtime, signs = runtime_of(node, self.plan.runtime), Signs()
         cursors: dict[str, str | None] = {}
+        routers = {rank.label for rank in self.plan.ranks if rank.role == "router"}
 
         def look() -> None:
             # A router that waits for its workers logs and allocates without end, so only its exit counts.
-            units = [unit for unit in running_ranks(runtime, node.name, self.plan) if unit.label != "router"]
+            units = [
+                unit for unit in running_ranks(runtime, node.name, self.plan) if unit.label not in routers
+            ]
             self._pids[node.name] = [unit.pid for unit in units if unit.pid]
             for unit in () if self._exits_only else units:
                 chunk = runtime.log(unit, tail=_LINES_A_POLL, after=cursors.get(unit.id))
@@ -143,7 +150,7 @@ class RankWatch:
         ]
         caches = [plan.layout(node.name).jit_cache, *(m.host for m in writable if _is_cache(m.kind, m.host))]
         containers, gpus = plan.runtime == "docker", hardware_named(plan.hardware).vendor is not None
-        while not self.ended.wait(min(5, plan.boot.stall_timeout / 8)):
+        while not (self.ended.wait(min(5, plan.boot.stall_timeout / 8)) or self._exits_only):
             sample = node.remote(vitals.sample, timeout=600)(
                 self._pids.get(node.name, []), caches, containers, gpus
             )

@@ -3,37 +3,31 @@
 from __future__ import annotations
 
 import os
-import time
 
 from preheat.errors import Refused
-from preheat.nodes.fleet import Fleet, together
 from preheat.placement.request import Request
 from preheat.planning.plan import Plan
-from preheat.preflight.preview import Preview
+from preheat.preflight.preview import KEEP_IMAGE, Preview
 from preheat.progress import Progress, Report
-from preheat.ranks.launch import check_startable
 from preheat.secrets import API_KEY
-from preheat.state.records import Release, ServiceState
-from preheat.state.release_secrets import secret_names
-from preheat.state.survey import Survey
+from preheat.state.api_key import key_change
+from preheat.state.records import ServiceState
 
 
 def refuse_if_moved_on(state: ServiceState, seen: int | None) -> None:
+    """`seen` is the record's `seq` when automation decided on this run."""
     if seen is not None and state.seq != seen:
         raise Refused(f"{state.service} has changed since this run was decided on", stage="lock")
 
 
 def refuse_rejected(state: ServiceState, draft: Preview, request: Request, report: Report) -> None:
     """Other flags may mend what failed, so a person who changed them is only warned."""
-    image = draft.pins.image
-    why = state.rejected.get(image.digest) if image else None
-    if not (image and why) or request.force:
+    if request.force or not (message := draft.rejection):
         return
-    when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(why.at))
-    message = f"the digest {image.digest} of {image.reference} was rejected on {when}: {why.reason}"
-    if request.image_only or why.fingerprint == draft.plan.fingerprint:
-        raise Refused(message, stage="pins", hint="Pass --force to try it again.")
-    report(Progress(message, warning=True))
+    keep = f" {KEEP_IMAGE}" if state.current and not request.image_only else ""
+    if request.image_only or draft.was_tried:
+        raise Refused(message, stage="pins", hint=f"Pass --force to try it again.{keep}")
+    report(Progress(f"{message}.{keep}", warning=True))
 
 
 def refuse_dropping_the_key(state: ServiceState, plan: Plan) -> None:
@@ -47,28 +41,11 @@ def refuse_dropping_the_key(state: ServiceState, plan: Plan) -> None:
         )
 
 
-def refuse_unrecorded(seen: Survey, service: str) -> None:
-    if not seen.state(service).releases and any(unit.running for unit in seen.units_of(service)):
+def refuse_changing_the_key(state: ServiceState, plan: Plan) -> None:
+    """For a run that nobody attends, when the recipe or the cluster file itself would change it."""
+    if state.current and (change := key_change(state.current.plan.api, plan.api)):
         raise Refused(
-            f"{service} is running, but this data_dir has no record of it, so it could not be restored",
+            f"the API key of {state.service} would be {change}, which only a deploy by hand may do",
             stage="preflight",
-            hint="Use the SSH user and data_dir that deployed it, or pass --force to go on with no way back.",
+            hint="Run `preheat deploy` with its recipe.",
         )
-
-
-def refuse_without_way_back(fleet: Fleet, seen: Survey, old: Release) -> None:
-    """A release that is down already has nothing to lose."""
-    plan = old.plan
-    if not seen.runs(old):
-        return
-    try:
-        for name in secret_names(plan):
-            fleet.secrets.require(name)
-        together(fleet.nodes(plan.nodes), lambda node: check_startable(node, old))
-    except Refused as error:
-        raise Refused(
-            f"the release of {plan.service} in service could not be restored: {error.message}",
-            node=error.node,
-            stage="preflight",
-            hint="Mend that, or pass --force to go on with no way back.",
-        ) from error

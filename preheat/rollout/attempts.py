@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
+from collections.abc import Iterator
 
-from preheat.diagnosis.cause import Diagnosis, RankEvidence, diagnose
+from preheat.diagnosis import cause
+from preheat.diagnosis.cause import Diagnosis
+from preheat.diagnosis.evidence import NodeFaults, described, diagnose_ranks
 from preheat.errors import GateFailed, TransientFault
+from preheat.gates.protocol import Breached, Candidate
+from preheat.nodes.docker_link import DockerError
 from preheat.nodes.fleet import attempts, together
-from preheat.nodes.runtime import runtime_of
-from preheat.nodes.units import Unit
 from preheat.progress import Progress, Report, human_seconds
+from preheat.ranks.launch import launch_ranks
 from preheat.ranks.teardown import await_free_gpus, retire
+from preheat.ranks.watch import RankWatch
 from preheat.state.hold import Hold
 from preheat.state.records import Release
 from preheat.state.survey import all_running
 from preheat.supply import jit_cache
 
-_EVIDENCE_LINES = 3000
 _LONGEST_BACKOFF = 300.0
 
 
-class Boot:
+class _NotLaunched(GateFailed):
+    pass
+
+
+class BootAttempts:
     def __init__(
         self,
         hold: Hold,
@@ -40,7 +49,8 @@ class Boot:
         self._inherited = inherited
         self._restoring = restoring
         self._warm = False
-        self._boot_ids: dict[str, str] = {}
+        self._booted = False
+        self._node_faults: NodeFaults | None = None
         self._cache_aside = False
         self._excused: set[str | None] = set()
 
@@ -55,7 +65,7 @@ class Boot:
         self.attempt += 1
         self.first_completion_at = None
         nodes = together(self.plan.nodes, self.hold.node)
-        self._boot_ids = {node.name: node.boot_id for node in nodes}
+        self._booted, self._node_faults = False, NodeFaults(self.hold.fleet, self.plan)
         # A boot that has outlasted the warm deadline once would only do so again.
         self._warm = self.attempt == 1 and all(
             together(nodes, lambda node: jit_cache.is_warm(node, self.release))
@@ -70,6 +80,22 @@ class Boot:
         if units or self.attempt > 1:
             await_free_gpus(self.hold, self.plan, report)
         return True
+
+    def launch(self, node: str) -> None:
+        try:
+            launch_ranks(self.hold.node(node), self.release)
+        except DockerError as error:
+            if error.status is None:
+                raise
+            hint = "`preheat plan` prints the same launch as a `docker run` to try on the node."
+            raise _NotLaunched(error.message, node=node, hint=hint) from error
+
+    @contextlib.contextmanager
+    def candidate(self) -> Iterator[Candidate]:
+        """The ranks of this attempt, watched until the block ends."""
+        fleet, previous = self.hold.fleet, self.hold.state(self.plan.service).current
+        with RankWatch(fleet, self.plan, cause) as watch:
+            yield Candidate(fleet, self.release, previous, watch, self.deadline, self.note_first_completion)
 
     def deadline(self) -> tuple[float, str]:
         """The seconds that a gate may take, and how to name that limit."""
@@ -86,33 +112,30 @@ class Boot:
     def note_first_completion(self) -> None:
         self.first_completion_at = self.first_completion_at or time.time()
 
-    @property
-    def downtime(self) -> float | None:
-        """From stopping what served to this boot's first good completion."""
-        state = self.hold.state()
-        journal, known = state.journal, self.hold.outage_known
-        if (
-            journal
-            and known
-            and self.first_completion_at
-            and (journal.restore or journal.taken_over or state.serving)
-        ):
-            return round(self.first_completion_at - journal.began_at, 3)
-        return None
-
-    def passed(self) -> None:
+    def booted(self, candidate: Candidate) -> None:
+        """The gates of the boot are passed. Any that follow may still fail."""
+        self._booted = True
+        candidate.watch.note_booted()
         nodes = self.hold.fleet.nodes(self.plan.nodes)
         together(nodes, lambda node: jit_cache.mark_warm(node, self.release))
         if self._cache_aside:
             attempts(nodes, lambda node: jit_cache.drop_aside(node, self.release))
+            self._cache_aside = False
 
     def failed(self, symptom: GateFailed, report: Report) -> GateFailed:
         """Diagnose, then remove the ranks. The error is a TransientFault only if another attempt follows."""
-        found = self.diagnose(symptom)
+        # Listing the ranks waits for a Docker that is still restarting, so it comes first.
+        units = self.hold.units([self.plan.service])
+        found = fault = self._node_faults.find() if self._node_faults else None
+        if not (fault or isinstance(symptom, Breached | _NotLaunched)):
+            found = diagnose_ranks(self.hold.fleet, self.plan, units, symptom)
         error = described(symptom, found)
+        error.blameless = bool(fault) or not self.hold.whole
         report(Progress(str(error), warning=True))
-        retire(self.hold, self.hold.units([self.plan.service]), 0, report)
-        if self._has_time() and self._worth_retrying(symptom, found, report):
+        retire(self.hold, units, 0, report)
+        if self._has_time() and (
+            fault or (not self._booted and self._worth_retrying(symptom, found, report))
+        ):
             return TransientFault(
                 error.message, node=error.node, hint=error.hint, stage=error.stage, log=error.log
             )
@@ -121,35 +144,6 @@ class Boot:
         if self.attempt > 1:
             error.message += f" (after {self.attempt} attempts)"
         return error
-
-    def diagnose(self, symptom: GateFailed) -> Diagnosis | None:
-        for name in (name for name, id in self._boot_ids.items() if self.hold.fleet.node(name).boot_id != id):
-            hint = "If it happens again, look for the cause in `journalctl -b -1` there."
-            return Diagnosis(
-                node=name,
-                label="",
-                message="the node rebooted",
-                hint=hint,
-                lines=(),
-                verdict="transient",
-                signature="rebooted",
-            )
-        order = [rank.label for rank in self.plan.ranks]
-        units = [
-            unit for unit in self.hold.units([self.plan.service]) if unit.label in order and unit.started_at
-        ]
-        units.sort(key=lambda unit: (unit.node != symptom.node, order.index(unit.label)))
-        evidence = [each for each in attempts(units, self._evidence) if isinstance(each, RankEvidence)]
-        return (
-            diagnose(evidence, symptom.message)
-            if evidence and not (symptom.stage or "").endswith("launch")
-            else None
-        )
-
-    def _evidence(self, unit: Unit) -> RankEvidence:
-        log = runtime_of(self.hold.fleet.node(unit.node), unit.runtime).log(unit, tail=_EVIDENCE_LINES).text
-        code = None if unit.running else 137 if unit.exit_code is None else unit.exit_code
-        return RankEvidence(unit.node, unit.label, log, code, unit.finished_at, unit.oom_killed)
 
     def _has_time(self) -> bool:
         wait = self.backoffs[min(self.attempt, len(self.backoffs)) - 1]
@@ -172,15 +166,3 @@ class Boot:
         together(self.plan.nodes, lambda name: jit_cache.set_aside(self.hold.node(name), self.release))
         self._cache_aside = True
         return True
-
-
-def described(symptom: GateFailed, found: Diagnosis | None) -> GateFailed:
-    if found is None:
-        return GateFailed(symptom.message, node=symptom.node, hint=symptom.hint, stage=symptom.stage)
-    return GateFailed(
-        found.message,
-        node=found.node,
-        hint=found.hint if found.signature else symptom.hint or found.hint,
-        stage=symptom.stage,
-        log="\n".join(found.lines),
-    )

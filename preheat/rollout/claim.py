@@ -10,36 +10,41 @@ from preheat.placement.request import Request
 from preheat.preflight.checklist import Preflight
 from preheat.preflight.preview import Preview
 from preheat.ranks.takeover import find_containers
-from preheat.rollout.admission import refuse_dropping_the_key, refuse_unrecorded, refuse_without_way_back
+from preheat.rollout.admission import refuse_changing_the_key, refuse_dropping_the_key
+from preheat.rollout.change import Change
+from preheat.rollout.way_back import WayBack
 from preheat.state.hold import Hold
-from preheat.state.records import ForeignContainer
+from preheat.state.records import ForeignContainer, Release
 from preheat.state.survey import Survey
 
 
-def nodes_for(fleet: Fleet, request: Request, seen: Survey) -> tuple[str, ...]:
+def nodes_for(fleet: Fleet, request: Request, surveyed: Survey) -> tuple[str, ...]:
     """A takeover goes to the nodes where its containers run."""
-    state = seen.state(request.name)
-    reachable = fleet.nodes(name for name in fleet.cluster.node_names if name not in seen.unreachable)
-    foreign = find_containers(reachable, request.takeover if reachable and not state.journal else ())
-    nodes = choose_nodes(fleet.cluster, seen, request, [container.node for container in foreign])
-    displaced(seen, request.name, nodes, request.replace)
+    state = surveyed.state(request.name)
+    reachable = fleet.nodes(name for name in fleet.cluster.node_names if name not in surveyed.unreachable)
+    foreign = find_containers(reachable, request.takeover if reachable and not state.pending else ())
+    nodes = choose_nodes(fleet.cluster, surveyed, request, [container.node for container in foreign])
+    displaced(surveyed, request.name, nodes, request.replace)
     return nodes
 
 
 class Claim:
     def __init__(self, hold: Hold, request: Request, draft: Preview) -> None:
         self._hold, self._request, self._draft = hold, request, draft
-        self.others = displaced(hold.seen, request.name, hold.wanted, request.replace)
-        self._guarded = () if request.force else (request.name, *self.others)
+        self.others = displaced(hold.surveyed, request.name, hold.wanted, request.replace)
         refuse_dropping_the_key(hold.state(), draft.plan)
-        for name in self._guarded:
-            refuse_unrecorded(hold.seen, name)
+        if request.keep_key:
+            refuse_changing_the_key(hold.state(), draft.plan)
+        self._way_back = WayBack(hold, () if request.force else (request.name, *self.others))
+        self._way_back.require(supplies=False)
 
     def require_way_back(self) -> None:
-        """Checked after the prefetch, which may have mended files that both releases use."""
-        for name in self._guarded:
-            if old := self._hold.state(name).serving:
-                refuse_without_way_back(self._hold.fleet, self._hold.seen, old)
+        """Checked after the delivery, which may have mended files that both releases use."""
+        self._way_back.require()
+
+    def change(self) -> Change:
+        draft = self._draft
+        return Change("deploy", Release.of(draft.plan, draft.pins, draft.recipe), self.others, self.foreign)
 
     @functools.cached_property
     def foreign(self) -> tuple[ForeignContainer, ...]:
@@ -52,13 +57,13 @@ class Claim:
 
     def checks(self) -> Preflight:
         hold, draft = self._hold, self._draft
-        leaving = [unit for name in (hold.service, *self.others) for unit in hold.seen.units_of(name)]
+        leaving = [unit for name in (hold.service, *self.others) for unit in hold.surveyed.units_of(name)]
         return Preflight(
             hold.fleet,
             draft.plan,
             draft.pins,
-            self._request.recipe,
+            draft.recipe,
             draft.inspections,
             leaving=[*leaving, *self.foreign],
-            serving_nodes=hold.seen.serving_nodes | {container.node for container in self.foreign},
+            serving_nodes=hold.surveyed.serving_nodes | {container.node for container in self.foreign},
         )

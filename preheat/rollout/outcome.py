@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from preheat.errors import PreheatError
 from preheat.record import Record
+from preheat.state.records import KeyChange
 
 Ending = Literal[
     "deployed", "unchanged", "rolled_back", "failed", "refused", "started", "stopped", "prefetched", "pruned"
@@ -48,6 +49,9 @@ class Outcome(Record):
     image_digest: str | None = None
     stages: dict[str, float] = {}  # noqa: RUF012
     downtime_s: float | None = None
+    downtime_exact: bool = True
+    """False when the service may have been down for longer."""
+    key_change: KeyChange | None = None
     error: Failure | None = None
     restore_error: Failure | None = None
     """Why the previous release could not be restored."""
@@ -68,6 +72,8 @@ class Outcome(Record):
     def sentence(self) -> str:
         ending = self.outcome.replace("_", " ")
         said = f"{self.service or 'preheat'} on {self.cluster}: {ending}"
+        if self.key_change:
+            said += f", and its API key is {self.key_change}"
         if self.error:
             said += f": {self.error}"
         if self.restore_error:

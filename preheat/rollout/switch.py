@@ -1,126 +1,308 @@
-"""The journalled change from what serves now to another release."""
+"""The one owner of a service's record. Every change of what serves is a switch, and is journalled first."""
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any
 
-from preheat.errors import Interrupted, LeaseLost, PreheatError
+from preheat.errors import LeaseLost, PreheatError
 from preheat.nodes.fleet import together
 from preheat.planning.plan import Plan
 from preheat.progress import Progress, Report
-from preheat.ranks.takeover import stop_container
+from preheat.ranks.takeover import start_container, stop_container
 from preheat.ranks.teardown import await_free_gpus, drain, retire
+from preheat.rollout import journal, recovery
+from preheat.rollout.attempts import BootAttempts
+from preheat.rollout.change import Change, stamped
+from preheat.rollout.recovery import Step
+from preheat.rollout.undo import start_ungated
 from preheat.spec.sources import LoadedRecipe
 from preheat.state import ledger
+from preheat.state.api_key import KEY_CHANGES, drop_kept_key, keep_key, key_change
+from preheat.state.condition import assess, judge
 from preheat.state.hold import Hold
-from preheat.state.probe import probe
-from preheat.state.records import ForeignContainer, Journal, Rejection, Release
+from preheat.state.records import Event, Journal, Outage, Rejection, Release, ServiceState
+from preheat.state.serving import Effort, is_serving
 
-Action = Literal["deploy", "rollback", "start"]
-_PROBE_TIMEOUT = 20.0
-
-
-def resumable(hold: Hold, fingerprint: str) -> Release | None:
-    """The release of an interrupted switch, if it is the one wanted and all its ranks are still up."""
-    journal = hold.state().journal
-    if not journal or journal.undoing or journal.target.plan.fingerprint != fingerprint:
-        return None
-    return journal.target if hold.seen.runs(journal.target) else None
+ENDINGS = {"deploy": "deployed", "rollback": "rolled_back", "start": "started"}
 
 
-def answers(hold: Hold, release: Release) -> bool:
-    """Whether it is up already. A rank that is still booting refuses the connection at once."""
-    try:
-        api_node = hold.fleet.node(release.plan.api.node)
-        return hold.seen.runs(release) and probe(api_node, release.plan, _PROBE_TIMEOUT).ok
-    except (Interrupted, LeaseLost):
-        raise
-    except PreheatError:
-        return False
+class Switch:
+    def __init__(self, hold: Hold) -> None:
+        self.hold = hold
+        self._change: Change | None = None
+        self._begun = False
+        self._turned_back = False
+        self._rejected: dict[str, Rejection] = {}
+        self._outage: Outage | None = None
+        self._outage_seen = True
 
+    @property
+    def state(self) -> ServiceState:
+        return self.hold.state()
 
-def adopt(hold: Hold, target: Release, report: Report) -> bool:
-    """Take over an interrupted switch to the same fingerprint, if there is one whose ranks are all up."""
-    if not resumable(hold, target.plan.fingerprint):
-        return False
-    report(Progress("finishing an interrupted run, whose ranks are all up", warning=True))
-    hold.outage_known = not answers(hold, target)
-    hold.switching = True
-    return True
+    @property
+    def begun(self) -> bool:
+        """Whether this run has stopped ranks of its service, or taken charge of an earlier run's."""
+        return self._begun
 
+    # Before: what serves, and what an interrupted run left.
 
-def begin(
-    hold: Hold,
-    action: Action,
-    target: Release,
-    others: Sequence[str],
-    foreign: Sequence[ForeignContainer],
-    report: Report,
-) -> None:
-    """Stop all that is in the target's way. From the journal's write on, any later run can undo it."""
-    state, services = hold.state(), [hold.service, *others]
-    old = [release for name in services if (release := hold.state(name).serving)]
-    # Requests that are stuck in a broken service would never finish.
-    working = [each for each in old if hold.seen.runs(each) and each.id not in hold.broken]
-    together(working, lambda release: drain(hold, release.plan, report))
-    still_down = state.journal and not any(answers(hold, each) for each in [*old, state.journal.target])
-    journal = Journal(
-        action=action,
-        target=target,
-        began_at=state.journal.began_at if state.journal and still_down else time.time(),
-        restore=tuple(release.plan.service for release in old if release.id != target.id),
-        taken_over=tuple(foreign),
-    )
-    units = hold.units(services)
-    for name in target.plan.nodes:
-        hold.node(name)
-    try:
-        hold.save(state.changed(journal=journal))
-    except PreheatError:
-        # Nothing has been stopped, so there is nothing to undo.
-        hold.seen.states[hold.service] = state
-        raise
-    hold.switching = True
-    grace = max(release.plan.boot.stop_timeout for release in old or [target])
-    report(Progress("stopping the old ranks" if units or foreign else "nothing was running"))
-    together(foreign, lambda container: stop_container(hold.node(container.node), container, grace))
-    retire(hold, units, grace, report)
-    if units or foreign:
-        await_free_gpus(hold, target.plan, report)
-
-
-def commit(hold: Hold, release: Release, outcome: str, downtime: float | None) -> None:
-    """Record a release that has passed every gate."""
-    state = hold.state()
-    assert state.journal
-    for other in (name for name in state.journal.restore if name != hold.service):
-        event = hold.event("stopped", hold.state(other).current, f"replaced by {hold.service}")
-        hold.save(hold.state(other).changed(event, desired="stopped", journal=None))
-    old = state.current
-    same = old is not None and old.plan.fingerprint == release.plan.fingerprint
-    rejected = {digest: why for digest, why in state.rejected.items() if digest != release.image_digest}
-    if state.journal.action == "rollback" and old and old.image_digest not in (None, release.image_digest):
-        rejected[str(old.image_digest)] = Rejection(at=time.time(), reason="it was rolled back from")
-    ledger.archive(hold.nodes, release)
-    hold.save(
-        state.changed(
-            hold.event(outcome, release, downtime=downtime),
-            desired="running",
-            current=release,
-            previous=state.previous if same else old,
-            journal=None,
-            rejected=rejected,
+    def step_for(self, wanted: Plan | None) -> Step:
+        state, units = self.state, self.hold.surveyed.units
+        answering = bool(
+            wanted and state.pending and recovery.is_up(state, units) and self.answers(state.pending)
         )
-    )
+        return recovery.next_step(state, units, wanted, answering)
 
+    def to_undo(self, wanted: Plan | None) -> list[str]:
+        """The services on these nodes whose interrupted switches stand in this run's way."""
+        own = [self.hold.service] if self.step_for(wanted) is Step.UNDO else []
+        return own + [name for name in self.hold.neighbours()[1:] if self.hold.state(name).pending]
 
-def retune(hold: Hold, plan: Plan, recipe: LoadedRecipe) -> Release:
-    """Keep the settings that relaunch nothing, such as deadlines, with the release that serves."""
-    state = hold.state()
-    assert state.current
-    release = state.current.model_copy(update={"plan": plan, "recipe": recipe})
-    if release.model_dump_json() != state.current.model_dump_json():
-        hold.save(state.changed(current=release))
-    return release
+    def undo_interrupted(self, service: str, report: Report) -> None:
+        """The old ranks are started and not waited for, so they boot while this run does its slow work."""
+        action = self._journal(service).action
+        report(Progress(f"undoing an interrupted {action} of {service}", warning=True))
+        self._turn_back(service, report)
+        if service not in self.hold.state(service).to_restore:
+            self._close(service, "failed", f"the {action} was interrupted, and was undone")
+        self.hold.look_again()
+
+    @property
+    def restoring(self) -> Release | None:
+        """The recorded release, if an undo has started it again and no gate has passed it since."""
+        undoing = self.state.journal and (self.state.journal.undoing or self._turned_back)
+        return self.state.serving if undoing else None
+
+    def answers(self, release: Release) -> bool:
+        """Whether it is up already. A rank that is still booting refuses the connection at once."""
+        return (
+            self.hold.surveyed.runs(release)
+            and is_serving(self.hold.fleet, release.plan, Effort.ONCE).serving
+        )
+
+    def check(self, report: Report) -> bool:
+        """Whether the recorded release works. One that is only busy does."""
+        found = assess(self.hold.fleet, self.hold.surveyed, self.hold.service, Effort.PATIENT)
+        self.note_outage(found.outage)
+        works = found.liveness is not None and found.liveness.serving
+        if found.reason:
+            report(
+                Progress(
+                    found.reason, warning=found.liveness is not None and (found.liveness.busy or not works)
+                )
+            )
+        return works
+
+    def note_outage(self, outage: Outage | None) -> None:
+        """The recorded release was found broken. It is not drained, and its downtime counts from then."""
+        self._outage = self._outage or outage
+
+    def retune(self, plan: Plan, recipe: LoadedRecipe) -> Release:
+        """Keep the settings that relaunch nothing, such as deadlines, with the release that serves."""
+        current = recovery.current_release(self.state)
+        plan = plan.with_key_hash(current.plan.api.key_hash or plan.api.key_hash)
+        release = stamped(current.model_copy(update={"plan": plan, "recipe": recipe}), self.hold)
+        state, stored = self.state.changed(current=release), self.hold.surveyed.copies_of(self.hold.service)
+        text = state.model_dump_json()
+        if not all(any(copy.model_dump_json() == text for copy in copies) for copies in stored.values()):
+            self.hold.save(state, essential=(plan, recipe) != (current.plan, current.recipe))
+        return release
+
+    # The way there.
+
+    def begin(self, change: Change, report: Report) -> BootAttempts:
+        """Stop all that is in the target's way. From the journal's write on, any later run can undo it."""
+        self._change, target, pending = change, stamped(change.target, self.hold), self.state.pending
+        if self.state.current and (changed := key_change(self.state.current.plan.api, target.plan.api)):
+            report(Progress(KEY_CHANGES[changed], warning=True))
+        if pending and self.step_for(target.plan) is Step.FINISH:
+            report(Progress("finishing an interrupted run, whose ranks are all up", warning=True))
+            self._begun, self._outage_seen = True, not self.answers(pending)
+            target = target.model_copy(update={"id": pending.id, "created_at": pending.created_at})
+        else:
+            self._stop_old(change, target, report)
+        return BootAttempts(
+            self.hold, target, bounded=change.action == "deploy", inherited=change.inherited_cache
+        )
+
+    def commit(self, boot: BootAttempts) -> Event:
+        """Record a release that has passed every gate. One write does it, and the rest follows."""
+        state, release, opened = self.state, boot.release, self._journal(self.hold.service)
+        because = self._change.because if self._change else None
+        others = [self.hold.state(name) for name in opened.restore if name != state.service]
+        ending = journal.event(ENDINGS[opened.action], release, because, **self._downtime(boot))
+        why_left = (because or "it was rolled back from") if opened.action == "rollback" else None
+        ledger.archive(self.hold.nodes, release)
+        self.hold.save(
+            journal.committed(state, release, ending, {each.service: each.seq for each in others}, why_left)
+        )
+        with contextlib.suppress(LeaseLost):
+            for other in others:
+                stopped = journal.event("stopped", other.current, f"replaced by {state.service}")
+                self.hold.save(
+                    other.changed(stopped, desired="stopped", journal=None, outage=None), essential=False
+                )
+        self._drop_keys([state, *others])
+        return self.state.history[-1]
+
+    def _stop_old(self, change: Change, target: Release, report: Report) -> None:
+        hold, state = self.hold, self.state
+        services = [hold.service, *change.displaced]
+        old = [release for name in services if (release := hold.state(name).serving)]
+        outage = judge(hold.surveyed, hold.service).outage or self._outage
+        # Requests that are stuck in a broken service would never finish.
+        working = [
+            each for each in old if hold.surveyed.runs(each) and not (outage and each is state.serving)
+        ]
+        together(working, lambda release: drain(hold, release.plan, report))
+        still_down = state.journal and not any(map(self.answers, [*old, state.journal.target]))
+        spent = (target.id, state.current.id if change.because and state.current else None)
+        opened = Journal(
+            action=change.action,
+            target=target,
+            began_at=state.journal.began_at if state.journal and still_down else time.time(),
+            restore=tuple(release.plan.service for release in old if release.id not in spent),
+            taken_over=change.foreign,
+        )
+        units = hold.units(services)
+        together(target.plan.nodes, hold.node)
+        for release in (target, *old):
+            keep_key(hold.nodes, release, hold.fleet.secrets)
+        hold.save(journal.begun(state, opened, outage and self._scrubbed(outage)))
+        self._begun, self._turned_back = True, False
+        grace = max(release.plan.boot.stop_timeout for release in old or [target])
+        report(Progress("stopping the old ranks" if units or change.foreign else "nothing was running"))
+        together(
+            change.foreign, lambda container: stop_container(hold.node(container.node), container, grace)
+        )
+        retire(hold, units, grace, report)
+        if units or change.foreign:
+            await_free_gpus(hold, target.plan, report)
+
+    # The way back.
+
+    @property
+    def must_undo(self) -> bool:
+        return recovery.must_undo(self.state, self.hold.surveyed.units, self._begun)
+
+    @property
+    def stopped_something(self) -> bool:
+        """Whether an undo has anything to put back."""
+        return bool(self.state.journal and (self.state.journal.restore or self.state.journal.taken_over))
+
+    def turn_back(self, error: PreheatError, report: Report) -> list[BootAttempts]:
+        """Remove the switch's ranks, and start those that it stopped. Those have yet to be gated."""
+        self.hold.resume()
+        state = journal.rejecting(self.state, error, self.hold.fleet.secrets.scrub(error.message))
+        self._rejected = state.rejected
+        if state is not self.state:
+            self.hold.save(state, essential=False)
+        return [self.regate(release) for release in self._turn_back(self.hold.service, report)]
+
+    def regate(self, release: Release) -> BootAttempts:
+        self._begun = True
+        return BootAttempts(self.hold, release, restoring=True)
+
+    def restored(
+        self, boots: Sequence[BootAttempts], message: str, blameless: bool = False
+    ) -> dict[str, Any]:
+        """End an undo whose releases have passed their gates. Returns the downtime's fields."""
+        downtime = max(map(self._downtime, boots), key=lambda fields: fields.get("downtime_s", 0), default={})
+        outcome = "rolled_back" if self.stopped_something else "failed"
+        back = any(boot.plan.service == self.hold.service for boot in boots)
+        self._close(self.hold.service, outcome, message, restored=back, blameless=blameless, **downtime)
+        states = [self.hold.state(boot.plan.service) for boot in boots]
+        for other in (state for state in states if state.outage and state.service != self.hold.service):
+            self.hold.save(other.changed(outage=None), essential=False)
+        self._drop_keys(states)
+        return downtime
+
+    def give_up(self, message: str, *, settled: bool, blameless: bool) -> None:
+        """End an undo that failed. Unless it is `settled`, the next run tries it again."""
+        if self.hold.fleet.stopping.is_set():
+            self.hold.resume()
+        self._close(self.hold.service, "failed", message, settled=settled, blameless=blameless)
+
+    def hurry_back(self, report: Report) -> bool:
+        """Undo with no gates. Returns whether ranks were started, which the next run then gates."""
+        self.hold.resume()
+        state = self.state
+        # Ranks of the recorded release itself are the way back already.
+        if not (state.journal and self.must_undo) or (
+            state.serving and state.serving.id == state.journal.target.id
+        ):
+            return False
+        started = self._turn_back(state.service, report)
+        if state.service not in state.to_restore:
+            self._close(state.service, "failed", f"the {state.journal.action} was interrupted")
+        return bool(started)
+
+    def _turn_back(self, service: str, report: Report) -> list[Release]:
+        hold, opened = self.hold, self._journal(service)
+        old = [release for name in opened.restore if (release := hold.state(name).serving)]
+        if service == hold.service:
+            self._begun = self._turned_back = True
+        leaving = recovery.to_remove(hold.state(service), hold.units([service, *opened.restore]), old)
+        retire(hold, leaving, 0, report)
+        if not opened.undoing:
+            hold.save(journal.undoing(hold.state(service)), essential=False)
+        if leaving and (old or opened.taken_over):
+            await_free_gpus(hold, opened.target.plan, report)
+        together(opened.taken_over, lambda container: start_container(hold.node(container.node), container))
+        for release in old:
+            start_ungated(hold, release, report)
+        return old
+
+    def _close(
+        self,
+        service: str,
+        outcome: str,
+        message: str,
+        restored: bool = False,
+        settled: bool = True,
+        **fields: Any,
+    ) -> None:
+        state, opened = self.hold.state(service), self._journal(service)
+        if service == self.hold.service:
+            state = state.changed(rejected=state.rejected | self._rejected)
+        said = self.hold.fleet.secrets.scrub(message)
+        ending = journal.event(outcome, opened.target, said, action=opened.action, **fields)
+        settled = settled and self.hold.whole
+        self.hold.save(journal.undone(state, ending, restored=restored, settled=settled), essential=False)
+
+    # A stop.
+
+    def begin_stop(self, nodes: Sequence[str]) -> None:
+        """The record changes first, or supervision would take a stop that is cut short for a crash."""
+        self.hold.save(journal.stopping(self.state, nodes), essential=False)
+
+    def end_stop(self, unstopped: Sequence[str], ending: Event | None, report: Report) -> None:
+        """A switch that was under way is undone, for the sake of what it displaced."""
+        if self.state.journal and not self.state.serving:
+            said = f"the {self.state.journal.action} was interrupted, and was undone"
+            self._turn_back(self.hold.service, report)
+            self._close(self.hold.service, "failed", said)
+        self._drop_keys([self.state])
+        self.hold.save(journal.stopping(self.state, unstopped).changed(ending), essential=False)
+
+    def _journal(self, service: str) -> Journal:
+        opened = self.hold.state(service).journal
+        assert opened
+        return opened
+
+    def _downtime(self, boot: BootAttempts) -> dict[str, Any]:
+        """Unknown for ranks that came up while nobody watched."""
+        return journal.downtime(self.state, boot.first_completion_at) if self._outage_seen else {}
+
+    def _scrubbed(self, outage: Outage) -> Outage:
+        return outage.model_copy(update={"reason": self.hold.fleet.secrets.scrub(outage.reason)})
+
+    def _drop_keys(self, states: Sequence[ServiceState]) -> None:
+        for plan in (
+            state.current.plan for state in states if state.current and state.current.plan.api.key_secret
+        ):
+            drop_kept_key(self.hold.nodes, plan)

@@ -57,10 +57,15 @@ def find_cluster(ref: str, server: Server | None = None) -> Cluster:
 def find_secrets(block_name: str | None, cluster: Cluster, server: Server | None = None) -> Secrets:
     """The named credentials block, or else the one that has the cluster's name, if there is one."""
     server = server or existing_server()
-    if block_name is None:
+
+    def read_block(name: str) -> secrets.Block:
         with suppress(ServerUnreachable):
-            return _secrets(_block(server, CREDENTIALS_BLOCK, as_block_name(cluster.name)) or {})
-        return Secrets()
+            return _secrets(_block(server, CREDENTIALS_BLOCK, name) or {})
+        return {}
+
+    if block_name is None:
+        stored = read_block(name := as_block_name(cluster.name))
+        return Secrets(stored, block=name if stored else None, read_block=read_block)
     table = _block(server, CREDENTIALS_BLOCK, block_name)
     if table is None:
         known = ", ".join(block_names(server, CREDENTIALS_BLOCK)) or "none"
@@ -68,7 +73,7 @@ def find_secrets(block_name: str | None, cluster: Cluster, server: Server | None
             f"there is no credentials block called {block_name}",
             hint=f"Add it under Blocks in the Prefect UI. Known: {known}.",
         )
-    return _secrets(table)
+    return Secrets(_secrets(table), block=block_name, chosen=True, read_block=read_block)
 
 
 def as_block_name(name: str) -> str:
@@ -121,12 +126,12 @@ def _filled(value: Any, blank: tuple[object, ...] = (None,)) -> Any:
     return [_filled(inner, blank) for inner in value] if isinstance(value, list) else value
 
 
-def _secrets(table: dict[str, Any]) -> Secrets:
+def _secrets(table: dict[str, Any]) -> secrets.Block:
     values = {name: str(value) for name, value in table.get("secrets", {}).items()}
     values |= {name: table[field] for field, name in _SECRET_FIELDS.items() if field in table}
     if secrets.SSH_KEY in values:
         values[secrets.SSH_KEY] = _with_line_breaks(values[secrets.SSH_KEY])
-    return Secrets({name: SecretStr(value) for name, value in values.items()})
+    return {name: SecretStr(value) for name, value in values.items()}
 
 
 def _with_line_breaks(key: str) -> str:

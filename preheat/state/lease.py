@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from preheat.agent.store import lease
+from preheat.agent.store import lease, records
 from preheat.errors import LeaseLost, Refused
 from preheat.nodes.fleet import Fleet, attempts
 from preheat.nodes.node import AgentError, Node
@@ -104,6 +104,7 @@ class Lease:
         for node in sorted(self._fleet.nodes(set(names) - set(self._generations)), key=_path):
             self._generations[node.name] = self._claim(node)
             node.on_reconnect = functools.partial(self.check, node)
+            node.remote(records.node_id)(node.data_dir, create=True)
 
     def check(self, node: Node) -> None:
         """Raise LeaseLost if another run has held the node since this one took it. Every change calls it."""

@@ -1,18 +1,22 @@
-"""A service's records: JSON under `data_dir`, the same on every node that holds it."""
+"""A service's records: JSON under `data_dir` on its own nodes, and a copy of its state on the others."""
 
 from __future__ import annotations
 
 import contextlib
 import json
+import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from preheat.agent.store import files
+from preheat.agent.store import files, records
 from preheat.errors import PreheatError, Refused
 from preheat.nodes.fleet import attempts, together
 from preheat.nodes.node import Node
 from preheat.planning.names import slug
+from preheat.state.merging import merged
 from preheat.state.records import FORMAT, Release, ServiceState
 
 STATE = "state.json"
@@ -22,24 +26,59 @@ class DamagedRecord(Refused):
     """A record on a node cannot be read."""
 
 
+class LaterFormat(DamagedRecord):
+    """A later preheat wrote it."""
+
+
 def service_folder(node: Node, service: str) -> str:
     return f"{node.data_dir}/services/{slug(service)}"
 
 
+@dataclass(frozen=True)
+class NodeRecords:
+    """What one node holds."""
+
+    node_id: str | None
+    clock_offset: float
+    """How far its clock is ahead of this machine's."""
+    copies: dict[str, list[ServiceState | DamagedRecord]]
+    """By the service's slug."""
+
+
+def read_records(node: Node, cluster: str | None = None) -> NodeRecords:
+    """A node may be in two cluster files, and neither reads the copies that the other keeps there."""
+    patterns = [f"*/{STATE}", *([f"*/{_copy(cluster)}"] if cluster else [])]
+    root, asked_at = f"{node.data_dir}/services", time.time()
+    stored = node.remote(records.read)(node.data_dir, patterns)
+    now = stored["now"]
+    offset = now - min(max(now, asked_at), time.time())
+    copies = defaultdict(list)
+    for path, text in stored["texts"].items():
+        copies[path.split("/")[0]].append(_parse(node, f"{root}/{path}", text))
+    for path, error in stored["errors"].items():
+        copies[path.split("/")[0]].append(_damaged(node, f"{root}/{path}", error))
+    return NodeRecords(stored["node_id"], offset, dict(copies))
+
+
 def read_states(node: Node) -> dict[str, ServiceState | DamagedRecord]:
-    """Every state on one node, by its service's slug."""
-    root = f"{node.data_dir}/services"
-    texts = node.remote(files.read)(root, f"*/{STATE}")
-    return {path.split("/")[0]: _parse(node, f"{root}/{path}", text) for path, text in texts.items()}
+    """The states that were written on one node under its lease, by their service's slug."""
+    return {name: copies[0] for name, copies in read_records(node).copies.items()}
 
 
 def newest(copies: Iterable[ServiceState | DamagedRecord]) -> ServiceState:
-    """One good copy is enough: the next write mends the rest."""
+    """One good copy is enough: the next write mends the rest. One of a later format may be the newest."""
     found = list(copies)
     states = [copy for copy in found if isinstance(copy, ServiceState)]
-    if not states:
-        raise next(copy for copy in found if isinstance(copy, DamagedRecord))
-    return max(states, key=lambda state: state.seq)
+    for copy in found:
+        if isinstance(copy, LaterFormat) or (isinstance(copy, DamagedRecord) and not states):
+            raise copy
+    return merged(states)
+
+
+def write_copy(node: Node, cluster: str, state: ServiceState) -> None:
+    """For a node that the run does not hold, so that the record outlives the service's own nodes."""
+    path = f"{service_folder(node, state.service)}/{_copy(cluster)}"
+    node.remote(records.write_copy, payload=state.model_dump_json().encode())(path, state.seq)
 
 
 def read_state(nodes: Sequence[Node], service: str) -> ServiceState | None:
@@ -78,27 +117,44 @@ def archive(nodes: Sequence[Node], release: Release) -> None:
 
 
 def read_releases(nodes: Sequence[Node], service: str) -> list[Release]:
-    """Every release that has served, oldest first. One that cannot be read is left out."""
+    """Every release that has served, oldest first."""
+    return _releases(read_documents(nodes, service, "releases/*.json").values())
+
+
+def read_of_every_service(node: Node, pattern: str) -> list[Release]:
+    return _releases(node.remote(records.read)(node.data_dir, [f"*/{pattern}"])["texts"].values())
+
+
+def _releases(texts: Iterable[str]) -> list[Release]:
+    """One that cannot be read is left out."""
     releases = []
-    for text in read_documents(nodes, service, "releases/*.json").values():
+    for text in texts:
         with contextlib.suppress(ValidationError):
             releases.append(Release.model_validate_json(text))
     return releases
+
+
+def _copy(cluster: str) -> str:
+    return f"copies/{slug(cluster)}.json"
 
 
 def _parse(node: Node, path: str, text: str) -> ServiceState | DamagedRecord:
     try:
         table = json.loads(text)
         if table["format"] > FORMAT:
-            raise Refused(
+            return LaterFormat(
                 f"{path} has format {table['format']}, and this preheat reads up to {FORMAT}",
                 node=node.name,
                 hint="Upgrade preheat on this controller.",
             )
         return ServiceState.model_validate(table)
-    except (ValueError, KeyError, TypeError, ValidationError) as error:
-        return DamagedRecord(
-            f"{path} is damaged, and no other node has a good copy: {str(error).splitlines()[0]}",
-            node=node.name,
-            hint="Move the file away, then deploy the service again.",
-        )
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        return _damaged(node, path, str(error).splitlines()[0] if text.strip() else "it is empty")
+
+
+def _damaged(node: Node, path: str, why: str) -> DamagedRecord:
+    return DamagedRecord(
+        f"{path} is damaged, and no other node has a good copy: {why}",
+        node=node.name,
+        hint="Move the file away, then deploy the service again with --force.",
+    )

@@ -1,4 +1,4 @@
-"""Asks a running service whether it works, and how busy it is. `/health` alone misses a dead worker."""
+"""The smallest real request, and how many others a service holds. `/health` alone misses a dead worker."""
 
 from __future__ import annotations
 
@@ -15,13 +15,22 @@ class ProbeResult(Record):
     ok: bool
     detail: str
     timed_out: bool = False
+    status: int = 0
+    refused: bool = False
+    """The server works, and turned the request down."""
 
 
 def probe(node: Node, plan: Plan, timeout: float) -> ProbeResult:
     """One small real request, from the API node."""
     answer = smallest_request(Endpoint.of(node, plan), timeout)
     detail = answer.error or f"answered in {human_seconds(answer.ttft_s)}"
-    return ProbeResult(ok=not answer.error, detail=detail, timed_out=answer.timed_out)
+    return ProbeResult(
+        ok=not answer.error,
+        detail=detail,
+        timed_out=answer.timed_out,
+        status=answer.status,
+        refused=answer.refused,
+    )
 
 
 def smallest_request(endpoint: Endpoint, timeout: float) -> Answer:

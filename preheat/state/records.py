@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import time
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
 from preheat.planning.pins import Pins
@@ -12,7 +13,11 @@ from preheat.record import Record
 from preheat.spec.sources import LoadedRecipe
 
 FORMAT = 1
-_HISTORY_KEPT = 200
+HISTORY_KEPT = 200
+REJECTIONS_KEPT = 100
+
+Action = Literal["deploy", "rollback", "start"]
+KeyChange = Literal["added", "changed", "removed"]
 
 
 class Release(Record):
@@ -24,12 +29,19 @@ class Release(Record):
     plan: Plan
     pins: Pins
     recipe: LoadedRecipe
+    node_ids: dict[str, str] = {}  # noqa: RUF012
+    """By name. A node is known by its id, so the cluster file may call it something else."""
+    credentials: str | None = None
+    """The credentials block that it was started with."""
 
     @classmethod
     def of(cls, plan: Plan, pins: Pins, recipe: LoadedRecipe) -> Self:
         now = time.time()
         name = time.strftime("%Y%m%d-%H%M%S-", time.gmtime(now)) + secrets.token_hex(2)
         return cls(id=name, created_at=now, plan=plan, pins=pins, recipe=recipe)
+
+    def with_key_hash(self, key_hash: str | None) -> Self:
+        return self.model_copy(update={"plan": self.plan.with_key_hash(key_hash)})
 
     @property
     def image_digest(self) -> str | None:
@@ -49,7 +61,7 @@ class ForeignContainer(Record):
 class Journal(Record):
     """A switch in flight. It is written before the first rank is stopped, and says how to go back."""
 
-    action: Literal["deploy", "rollback", "start"]
+    action: Action
     target: Release
     began_at: float
     restore: tuple[str, ...] = ()
@@ -66,6 +78,15 @@ class Rejection(Record):
     """The plan that failed with this image. None when someone rolled back from it."""
 
 
+class Outage(Record):
+    """A time in which a service should serve, and does not."""
+
+    since: float
+    reason: str
+    exact: bool = True
+    """False when it is only known to have been down by then."""
+
+
 class Event(Record):
     at: float
     outcome: str
@@ -75,14 +96,24 @@ class Event(Record):
     release: str | None = None
     image_digest: str | None = None
     downtime_s: float | None = None
+    downtime_exact: bool = True
+    """False when the service may have been down for longer than `downtime_s`."""
     message: str | None = None
+    key_change: KeyChange | None = None
+    blameless: bool = False
+    """What failed was a node, and not the release."""
+
+    @property
+    def is_success(self) -> bool:
+        """Its release passed every gate."""
+        return not self.action and self.outcome in ("deployed", "started", "rolled_back")
 
 
 class ServiceState(Record):
     format: int = FORMAT
     service: str
     seq: int = 0
-    """Grows with each write. Where nodes disagree, the highest is right."""
+    """Grows with each write. Where copies disagree, the highest is right."""
     desired: Literal["running", "stopped"] = "stopped"
     current: Release | None = None
     previous: Release | None = None
@@ -90,6 +121,11 @@ class ServiceState(Record):
     rejected: dict[str, Rejection] = {}  # noqa: RUF012
     """By image digest."""
     history: tuple[Event, ...] = ()
+    outage: Outage | None = None
+    unstopped: tuple[str, ...] = ()
+    """The nodes on which a stop has yet to be carried out."""
+    replaced: dict[str, int] = {}  # noqa: RUF012
+    """The services that the current release displaced, with the `seq` up to which that stops them."""
 
     @property
     def serving(self) -> Release | None:
@@ -99,9 +135,29 @@ class ServiceState(Record):
     @property
     def releases(self) -> tuple[Release, ...]:
         """Every release that may have to be started again."""
-        target = self.journal.target if self.journal else None
-        return tuple(release for release in (self.current, self.previous, target) if release)
+        return tuple(release for release in (self.current, self.previous, self.pending) if release)
+
+    @property
+    def pending(self) -> Release | None:
+        """The release of a switch that has begun and not ended."""
+        return self.journal.target if self.journal else None
+
+    @property
+    def to_restore(self) -> tuple[str, ...]:
+        """The services that such a switch has stopped."""
+        return self.journal.restore if self.journal else ()
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """Those of its current release, and of any that is pending."""
+        releases = filter(None, (self.current, self.pending))
+        return tuple(dict.fromkeys(node for release in releases for node in release.plan.nodes))
+
+    def with_each_release(self, change: Callable[[Release], Release]) -> Self:
+        journal = self.journal and self.journal.model_copy(update={"target": change(self.journal.target)})
+        current, previous = (release and change(release) for release in (self.current, self.previous))
+        return self.changed(current=current, previous=previous, journal=journal)
 
     def changed(self, event: Event | None = None, **fields: Any) -> Self:
-        history = (*self.history, event)[-_HISTORY_KEPT:] if event else self.history
+        history = (*self.history, event)[-HISTORY_KEPT:] if event else self.history
         return self.model_copy(update={**fields, "history": history})

@@ -1,21 +1,15 @@
-"""Each service's condition, from its record and its ranks."""
+"""What `status` and `history` report."""
 
 from __future__ import annotations
 
 from typing import Literal
 
-from preheat.agent.load import web
-from preheat.errors import PreheatError
 from preheat.nodes.fleet import Fleet, together
-from preheat.nodes.units import Unit
 from preheat.record import Record
-from preheat.state.records import Event, Rejection, Release, ServiceState
+from preheat.state.condition import Assessment, Condition, Rank, assess
+from preheat.state.records import Event, Rejection
+from preheat.state.serving import Effort
 from preheat.state.survey import Survey, survey
-
-Condition = Literal[
-    "serving", "unhealthy", "degraded", "down", "stopped", "changing", "interrupted", "unrecorded"
-]
-_HEALTH_TIMEOUT = 2
 
 
 class RankStatus(Record):
@@ -25,11 +19,14 @@ class RankStatus(Record):
     name: str | None = None
     exit_code: int | None = None
     started_at: float | None = None
+    leftover: bool = False
+    """An earlier release launched it, and it is no longer wanted."""
 
 
 class ServiceStatus(Record):
     service: str
-    state: Condition
+    state: str
+    """A value of `Condition`."""
     detail: str | None = None
     endpoint: str | None = None
     model: str | None = None
@@ -37,6 +34,8 @@ class ServiceStatus(Record):
     image: str | None = None
     image_digest: str | None = None
     ranks: tuple[RankStatus, ...]
+    stale: bool = False
+    """A node that did not answer may hold a newer record."""
 
 
 class NodeStatus(Record):
@@ -59,106 +58,81 @@ class History(Record):
     previous: str | None
     events: tuple[Event, ...]
     rejected: dict[str, Rejection]
+    stale: bool = False
 
 
 def service_history(fleet: Fleet, service: str) -> History:
-    state = survey(fleet).known(service)
+    surveyed = survey(fleet, hurried=True)
+    state = surveyed.known(service)
     return History(
         service=service,
         current=state.current.id if state.current else None,
         previous=state.previous.id if state.previous else None,
         events=state.history,
         rejected=state.rejected,
+        stale=surveyed.may_be_stale(service),
     )
 
 
 def cluster_status(fleet: Fleet, only: str | None = None) -> Status:
-    seen = survey(fleet)
+    surveyed = survey(fleet, hurried=True)
     nodes = [
         NodeStatus(
             name=name,
-            reachable=name not in seen.unreachable,
-            error=error.message if (error := seen.unreachable.get(name)) else None,
+            reachable=name not in surveyed.unreachable,
+            error=error.message if (error := surveyed.unreachable.get(name)) else None,
             hint=error.hint if error else None,
-            locked_by=str(seen.leases[name]) if name in seen.leases else None,
+            locked_by=str(surveyed.leases[name]) if name in surveyed.leases else None,
         )
         for name in fleet.cluster.node_names
     ]
-    shown = [name for name in seen.services if seen.state(name).releases or seen.units_of(name)]
-    shown = shown if only is None else [seen.known(only).service]
-    services = together(shown, lambda name: _service(fleet, seen, seen.state(name)))
+    services = together(
+        _shown(surveyed, only), lambda name: _service(surveyed, assess(fleet, surveyed, name, Effort.HEALTH))
+    )
     return Status(cluster=fleet.cluster.name, services=tuple(services), nodes=tuple(nodes))
 
 
-def _service(fleet: Fleet, seen: Survey, state: ServiceState) -> ServiceStatus:
-    journal = state.journal
-    started = {unit.fingerprint for unit in seen.units_of(state.service)}
-    on_target = journal and (journal.target.plan.fingerprint in started or not state.current)
-    release = journal.target if journal and on_target else state.current
-    ranks = _ranks(seen, state.service, release if journal or state.serving else None)
-    condition, detail = _condition(fleet, seen, state, ranks)
+def _shown(surveyed: Survey, only: str | None) -> list[str]:
+    if only is not None:
+        return [only if surveyed.damage_to(only) else surveyed.known(only).service]
+    return [
+        name
+        for name in surveyed.services
+        if surveyed.state(name).releases or surveyed.units_of(name) or surveyed.damage_to(name)
+    ]
+
+
+def _service(surveyed: Survey, found: Assessment) -> ServiceStatus:
+    service, release = found.state.service, found.release
+    planned = [rank.unit for rank in found.ranks]
+    others = [
+        Rank(unit.node, unit.label, "running" if unit.running else "exited", unit)
+        for unit in surveyed.units_of(service)
+        if unit not in planned
+    ]
+    remedy = "; `preheat start` finishes or undoes it" if found.condition is Condition.INTERRUPTED else ""
     return ServiceStatus(
-        service=state.service,
-        state=condition,
-        detail=detail,
+        service=service,
+        state=found.condition.value,
+        detail=found.reason and found.reason + remedy,
         endpoint=release.plan.api.endpoint if release else None,
         model=release.plan.api.model if release else None,
         release=release.id if release else None,
         image=release.pins.image.reference if release and release.pins.image else None,
         image_digest=release.image_digest if release else None,
-        ranks=ranks,
+        ranks=(*map(_rank, found.ranks), *(_rank(rank, rank.unit in found.leftovers) for rank in others)),
+        stale=surveyed.may_be_stale(service),
     )
 
 
-def _ranks(seen: Survey, service: str, release: Release | None) -> tuple[RankStatus, ...]:
-    units = {(unit.node, unit.label): unit for unit in seen.units_of(service)}
-    planned = [(rank.node, rank.label) for rank in release.plan.ranks] if release else []
-    return tuple(_rank(seen, *place, units.get(place)) for place in dict.fromkeys([*planned, *units]))
-
-
-def _rank(seen: Survey, node: str, label: str, unit: Unit | None) -> RankStatus:
-    if unit is None:
-        return RankStatus(
-            node=node, rank=label, state="unreachable" if node in seen.unreachable else "missing"
-        )
+def _rank(rank: Rank, leftover: bool = False) -> RankStatus:
+    unit = rank.unit
     return RankStatus(
-        node=node,
-        rank=label,
-        state="running" if unit.running else "exited",
-        name=unit.name,
-        exit_code=unit.exit_code,
-        started_at=unit.started_at,
+        node=rank.node,
+        rank=rank.label,
+        state=rank.state,
+        name=unit.name if unit else None,
+        exit_code=unit.exit_code if unit else None,
+        started_at=unit.started_at if unit else None,
+        leftover=leftover,
     )
-
-
-def _condition(
-    fleet: Fleet, seen: Survey, state: ServiceState, ranks: tuple[RankStatus, ...]
-) -> tuple[Condition, str | None]:
-    holder = next((holder for holder in seen.leases.values() if holder.service == state.service), None)
-    if state.journal and holder:
-        return "changing", f"by {holder}"
-    if state.journal:
-        return "interrupted", f"a {state.journal.action} did not end; `preheat start` finishes or undoes it"
-    if not state.serving:
-        return ("unrecorded", "no release accounts for these ranks") if ranks else ("stopped", None)
-    if lost := [rank for rank in ranks if rank.state != "running"]:
-        detail = ", ".join(f"rank {rank.rank} on {rank.node} is {rank.state}" for rank in lost)
-        return "down" if len(lost) == len(ranks) else "degraded", detail.replace(" is exited", " has exited")
-    return _health(fleet, state.serving)
-
-
-def _health(fleet: Fleet, release: Release) -> tuple[Condition, str | None]:
-    api = release.plan.api
-    path = next(
-        rank.health_path for rank in release.plan.ranks if rank.url == api.url and rank.node == api.node
-    )
-    try:
-        reply = fleet.node(api.node).remote(web.get)(api.url + path, _HEALTH_TIMEOUT)
-    except PreheatError as error:
-        return "unhealthy", str(error)
-    if reply["status"] == 200:
-        return "serving", None
-    # SGLang's /health generates a token, which under load takes longer than a status should.
-    if reply.get("timed_out"):
-        return "serving", f"{path} did not answer in {_HEALTH_TIMEOUT} s"
-    return "unhealthy", f"{path}: {reply['status'] or reply['error']}"

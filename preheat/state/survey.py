@@ -1,19 +1,30 @@
-"""What is on a cluster now: records, ranks and leases."""
+"""What is on a cluster now, put together from what each node says: records, ranks and leases."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import wait
+from dataclasses import dataclass, field
 
-from preheat.errors import InputError, PreheatError, Refused
-from preheat.nodes.fleet import Fleet, attempts, in_background
-from preheat.nodes.node import Node
-from preheat.nodes.runtime import runtime_of
+from preheat.errors import InputError, NodeUnreachable, PreheatError, Refused
+from preheat.nodes.fleet import Fleet
 from preheat.nodes.units import Unit
-from preheat.state import ledger
-from preheat.state.lease import Holder, holder_of
+from preheat.planning.names import slug
+from preheat.planning.plan import RankSpec
+from preheat.state.lease import Holder
+from preheat.state.ledger import DamagedRecord, newest
+from preheat.state.merging import with_displaced_stopped
+from preheat.state.node_view import NodeView, Query
 from preheat.state.records import Release, ServiceState
+from preheat.state.renames import Machines, under_present_names
+
+# How long a node that the service does not use is waited for. Its records may be the newest, so they get
+# as long as SSH takes to give up. Its ranks matter little.
+_RECORDS_S = 20.0
+_RANKS_S = 2.0
+# The same for every node's ranks, when it is not known which nodes matter.
+_ANY_RANKS_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -22,22 +33,74 @@ class Survey:
     units: tuple[Unit, ...]
     leases: dict[str, Holder]
     unreachable: dict[str, PreheatError]
+    damaged: dict[str, DamagedRecord] = field(default_factory=dict)
+    """By the service's slug. Such a service has no state, and the others are not affected."""
+    views: Mapping[str, NodeView] = field(default_factory=dict)
+    cluster_nodes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, cluster_nodes: Sequence[str], views: Mapping[str, NodeView]) -> Survey:
+        units = tuple(unit for view in views.values() for unit in view.units)
+        leases = {name: view.holder for name, view in views.items() if view.holder}
+        unreachable = {name: view.error for name, view in views.items() if view.error}
+        bare = cls({}, units, leases, unreachable, {}, views, tuple(cluster_nodes))
+        machines = Machines(bare.node_ids, units, bare.unread)
+        states, damaged = {}, {}
+        for folder, copies in _copies(views).items():
+            try:
+                state = under_present_names(newest(copies), machines)
+                _refuse_if_outdated(state, copies, units)
+                states[state.service] = state
+            except DamagedRecord as error:
+                damaged[folder] = error
+        return cls(
+            with_displaced_stopped(states), units, leases, unreachable, damaged, views, bare.cluster_nodes
+        )
 
     @property
     def services(self) -> list[str]:
-        return sorted({*self.states, *(unit.service for unit in self.units)})
+        named = {*self.states, *(unit.service for unit in self.units)}
+        return sorted({*named, *(self.damaged.keys() - set(map(slug, named)))})
 
     @property
     def serving_nodes(self) -> set[str]:
         return {unit.node for unit in self.units if unit.running}
 
+    @property
+    def node_ids(self) -> dict[str, str]:
+        return {
+            name: view.stored.node_id
+            for name, view in self.views.items()
+            if view.stored and view.stored.node_id
+        }
+
+    @property
+    def unread(self) -> list[str]:
+        """The nodes whose records could not be read."""
+        return [name for name, view in self.views.items() if not view.stored]
+
+    def trouble_with(self, node: str) -> PreheatError | None:
+        if self.cluster_nodes and node not in self.cluster_nodes:
+            hint = "Put it back in the cluster file, under any name."
+            return NodeUnreachable("it is not in the cluster file", node=node, hint=hint)
+        return self.unreachable.get(node)
+
+    def damage_to(self, service: str) -> DamagedRecord | None:
+        return self.damaged.get(slug(service)) or self.damaged.get(service)
+
     def state(self, service: str) -> ServiceState:
-        """An empty one, for a service that the cluster has never had."""
+        """An empty one, for a service that has no record that can be read."""
         return self.states.get(service) or ServiceState(service=service)
 
+    def sound(self, service: str) -> ServiceState:
+        """For a run that will act on the record, and so must not take a damaged one for none."""
+        if damage := self.damage_to(service):
+            raise damage
+        return self.state(service)
+
     def known(self, service: str) -> ServiceState:
-        if service in self.services:
-            return self.state(service)
+        if service in self.services or self.damage_to(service):
+            return self.sound(service)
         if self.unreachable and not self.services:
             raise next(iter(self.unreachable.values()))
         there = (
@@ -46,11 +109,63 @@ class Survey:
         silent = f" These nodes did not answer: {', '.join(self.unreachable)}." if self.unreachable else ""
         raise InputError(f"the cluster has no service named {service}", hint=there + silent)
 
+    def may_be_stale(self, service: str) -> bool:
+        """Each write goes to every node that answers. A newer one may have reached only those that do not."""
+        own = set(self.state(service).nodes) & set(self.unread)
+        return bool(own) or 2 * len(self.unread) >= max(len(self.views), 1)
+
+    def copies_of(self, service: str) -> dict[str, list[ServiceState]]:
+        """As they are stored, for each node that answered."""
+        return {
+            name: [
+                copy for copy in view.stored.copies.get(slug(service), ()) if isinstance(copy, ServiceState)
+            ]
+            for name, view in self.views.items()
+            if view.stored
+        }
+
     def units_of(self, service: str) -> list[Unit]:
         return [unit for unit in self.units if unit.service == service]
 
+    def rank_of(self, unit: Unit) -> RankSpec | None:
+        """None when no release in its service's record launched it."""
+        plans = (release.plan for release in self.state(unit.service).releases)
+        ranks = (rank for plan in plans if plan.fingerprint == unit.fingerprint for rank in plan.ranks)
+        return next((rank for rank in ranks if rank.label == unit.label), None)
+
     def runs(self, release: Release) -> bool:
         return all_running(release, self.units)
+
+
+def survey(
+    fleet: Fleet,
+    names: Iterable[str] | None = None,
+    *,
+    about: str | None = None,
+    needed: Iterable[str] = (),
+    hurried: bool = False,
+    earlier: Mapping[str, NodeView] | None = None,
+) -> Survey:
+    """`about` a service, it waits in full only for that one's nodes and the `needed` ones.
+
+    If `hurried`, it waits in full for no Docker. `earlier` stands for the nodes that are not asked.
+    """
+    queries = {node.name: Query(node, fleet.cluster) for node in fleet.nodes(names)}
+    records, ranks = ([getattr(each, part) for each in queries.values()] for part in ("records", "ranks"))
+
+    def so_far() -> Survey:
+        views = {**(earlier or {}), **{name: query.view() for name, query in queries.items()}}
+        return Survey.of(fleet.cluster.node_names, views)
+
+    if about is None and not hurried:
+        wait([*records, *ranks])
+    elif wait([*records, *ranks], _RANKS_S).not_done:
+        wait(records, _RECORDS_S)
+        own = [queries[name] for name in (*so_far().state(about or "").nodes, *needed) if name in queries]
+        wait([each.records for each in own] or records)
+        wait([each.ranks for each in own])
+        wait(ranks, _RANKS_S if own else _ANY_RANKS_S)
+    return so_far()
 
 
 def all_running(release: Release, units: Iterable[Unit]) -> bool:
@@ -63,34 +178,16 @@ def all_running(release: Release, units: Iterable[Unit]) -> bool:
     return all((rank.node, rank.label) in up for rank in plan.ranks)
 
 
-def survey(fleet: Fleet, names: Iterable[str] | None = None) -> Survey:
-    Copies = dict[str, ServiceState | ledger.DamagedRecord]
-
-    def look(node: Node) -> tuple[Copies, Holder | None, list[Unit]]:
-        units = in_background(lambda: runtime_of(node, fleet.cluster.runtime).units())
-        return ledger.read_states(node), holder_of(node), units.result()
-
-    nodes = fleet.nodes(names)
-    copies = defaultdict(list)
-    units: list[Unit] = []
-    leases, unreachable = {}, {}
-    for node, seen in zip(nodes, attempts(nodes, look), strict=True):
-        if isinstance(seen, Refused):
-            raise seen
-        if isinstance(seen, PreheatError):
-            unreachable[node.name] = seen
-            continue
-        for folder, copy in seen[0].items():
-            copies[folder].append(copy)
-        if seen[1] and not seen[1].is_dead:
-            leases[node.name] = seen[1]
-        units += seen[2]
-    states = [ledger.newest(found) for found in copies.values()]
-    return Survey({state.service: state for state in states}, tuple(units), leases, unreachable)
+def accounts_for(state: ServiceState, unit: Unit) -> bool:
+    """Another cluster on the same machines may have a service of the same name."""
+    launched = {*(event.release for event in state.history), *(release.id for release in state.releases)}
+    return unit.release in launched or any(
+        unit.fingerprint == each.plan.fingerprint for each in state.releases
+    )
 
 
-def require_reachable(seen: Survey, nodes: Sequence[str]) -> None:
-    errors = [seen.unreachable[name] for name in nodes if name in seen.unreachable]
+def require_reachable(surveyed: Survey, nodes: Sequence[str]) -> None:
+    errors = list(filter(None, map(surveyed.trouble_with, nodes)))
     if len(errors) == 1:
         raise Refused(errors[0].message, node=errors[0].node, hint=errors[0].hint, stage="preflight")
     if errors:
@@ -98,3 +195,23 @@ def require_reachable(seen: Survey, nodes: Sequence[str]) -> None:
             f"\n- {error}" + (f"\n  fix: {error.hint}" if error.hint else "") for error in errors
         )
         raise Refused(f"{len(errors)} nodes cannot be used:{listed}", node=None, stage="preflight")
+
+
+def _copies(views: Mapping[str, NodeView]) -> dict[str, list[ServiceState | DamagedRecord]]:
+    found: dict[str, list[ServiceState | DamagedRecord]] = defaultdict(list)
+    for stored in (view.stored for view in views.values() if view.stored):
+        for folder, copies in stored.copies.items():
+            found[folder] += copies
+    return found
+
+
+def _refuse_if_outdated(
+    state: ServiceState, copies: Sequence[ServiceState | DamagedRecord], units: Sequence[Unit]
+) -> None:
+    """The good copies are too old if they know nothing of the ranks that run beside a damaged one."""
+    unknown = {
+        u.node for u in units if u.service == state.service and u.running and not accounts_for(state, u)
+    }
+    for copy in copies:
+        if isinstance(copy, DamagedRecord) and copy.node in unknown:
+            raise copy

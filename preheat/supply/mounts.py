@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import base64
+import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from preheat.agent.store import files, jit
-from preheat.errors import Refused
-from preheat.nodes.node import Node
+from preheat.errors import NodeUnreachable, Refused
+from preheat.nodes.node import AgentError, Node
 from preheat.planning.plan import Plan
 from preheat.progress import Progress, Report
 from preheat.spec.folders import folder_digest, folder_tar
 from preheat.spec.sources import LoadedRecipe
 
 
-def prepare_mounts(node: Node, plan: Plan, recipe: LoadedRecipe, report: Report) -> None:
+def prepare_mounts(
+    node: Node, plan: Plan, recipe: LoadedRecipe, report: Report, peers: Sequence[Node] = ()
+) -> None:
     make_folders(node, plan)
     mods = plan.layout(node.name).mods
     if mods and not has_mods(node, plan):
         report(Progress("uploading mods"))
-        node.remote(files.unpack, payload=_packed(recipe), timeout=600)(mods)
+        node.remote(files.unpack, payload=_packed(recipe, peers), timeout=600)(mods)
 
 
 def make_folders(node: Node, plan: Plan) -> None:
@@ -34,11 +39,15 @@ def has_mods(node: Node, plan: Plan) -> bool:
     return mods is None or bool(node.remote(files.list_folder)(mods))
 
 
-def _packed(recipe: LoadedRecipe) -> bytes:
+def _packed(recipe: LoadedRecipe, peers: Sequence[Node]) -> bytes:
     folder = Path(recipe.mods_dir or "")
-    if not (recipe.mods_dir and folder.is_dir() and folder_digest(folder) == recipe.mods_digest):
-        raise Refused(
-            f"the mods in {folder} are gone, or have changed since the recipe was read",
-            hint="Deploy the recipe again from a machine that has its mods folder.",
-        )
-    return folder_tar(folder)
+    if recipe.mods_dir and folder.is_dir() and folder_digest(folder) == recipe.mods_digest:
+        return folder_tar(folder)
+    for peer in peers:
+        with contextlib.suppress(AgentError, NodeUnreachable):
+            if packed := peer.remote(files.pack, timeout=600)(f"{peer.data_dir}/mods/{recipe.mods_digest}"):
+                return base64.b64decode(packed)
+    raise Refused(
+        f"the mods in {folder} are gone, or have changed since the recipe was read",
+        hint="Deploy the recipe again from a machine that has its mods folder.",
+    )

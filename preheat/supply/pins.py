@@ -30,11 +30,12 @@ def resolve_pins(
     keep: Pins | None,
     hf_homes: Mapping[str, str],
     report: Report = unreported,
+    image: ImagePin | None = None,
 ) -> Pins:
-    """A model in `keep` holds its commit. An image's tag is always looked up again."""
+    """A model in `keep` holds its commit. An image's tag is looked up again, unless `image` is given."""
     told: list[Progress] = []
-    image = in_background(
-        lambda: pin_image(nodes, loaded, cluster, keep.image if keep else None, told.append)
+    pinning = in_background(
+        lambda: image or pin_image(nodes, loaded, cluster, keep.image if keep else None, told.append)
     )
     kept = {(pin.repo, pin.requested): pin for pin in (keep.models if keep else ())}
 
@@ -49,7 +50,7 @@ def resolve_pins(
             return pin
 
     found = [kept.get((each.repo, each.revision)) or looked_up(each) for each in wanted_weights(loaded)]
-    pins = Pins(image=image.result(), models=tuple(_selected(pin, loaded.recipe) for pin in found))
+    pins = Pins(image=pinning.result(), models=tuple(_selected(pin, loaded.recipe) for pin in found))
     for progress in told:
         report(progress)
     return pins

@@ -6,13 +6,13 @@ import posixpath
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from preheat.agent.store import unused
+from preheat.agent.store import files, records, unused
 from preheat.errors import PreheatError
 from preheat.nodes.node import Node
 from preheat.planning.pins import Pins
 from preheat.planning.plan import Plan
 from preheat.record import Record
-from preheat.supply.images.local import inspect_image, layers_file, notes_folder, spools_folder
+from preheat.supply.images.local import inspect_image, notes_folder, notes_of, spools_folder
 
 _PINNED = "preheat-pinned"
 
@@ -35,31 +35,50 @@ class Removable(Record):
     image: str | None = None
 
 
-def unused_weights(node: Node, keep: Sequence[Kept], hf_homes: Iterable[str]) -> list[Removable]:
-    """`keep` must hold the releases of every node that may share these caches."""
+def unused_weights(
+    node: Node,
+    keep: Sequence[Kept],
+    hf_homes: Iterable[str],
+    node_ids: Iterable[str] = (),
+    past: Sequence[Kept] = (),
+) -> list[Removable]:
+    """`keep` must hold the releases of this node and of `node_ids`. What other nodes claim stays."""
     models = [model for kept in keep for model in kept.pins.models]
-    found = node.remote(unused.weights)(
-        hf_homes=[node.path(hf_home) for hf_home in hf_homes],
+    ids = {*node_ids, node.remote(records.node_id)(node.data_dir)}
+    needs = unused.Needs(
         commits=[model.commit for model in models],
         digests=list({file.blob for model in models for file in model.files}),
         folders=[layout.model_files for kept in keep for layout in kept.plan.layouts if layout.model_files],
+        node_ids=list(filter(None, ids)),
+        once_used=list({model.commit for each in past for model in each.pins.models}),
     )
+    found = node.remote(unused.weights)([node.path(hf_home) for hf_home in hf_homes], needs)
     return [Removable.model_validate(each) for each in found]
 
 
-def unused_images(node: Node, keep: Sequence[Kept]) -> list[Removable]:
+def unused_images(node: Node, keep: Sequence[Kept], past: Sequence[Kept] = ()) -> list[Removable]:
+    """Only those that were brought through this `data_dir`: another cluster may use the same Docker."""
     kept = {each.pins.image.local_tag for each in keep if each.pins.image}
+    notes = set(node.remote(files.list_folder)(notes_folder(node)))
+    # An earlier preheat left no note of an image that it built.
+    made = {pin.local_tag for each in past if (pin := each.pins.image) and pin.source != "registry"}
     in_use = {container["ImageID"] for container in node.docker(lambda api: api.containers(all=True))}
     found = []
     for image in node.docker(lambda api: api.images(_PINNED)):
         tags = (inspect_image(node, image["Id"]) or {}).get("RepoTags") or []
-        spare = [tag for tag in tags if tag.startswith(_PINNED + ":") and tag not in kept]
+        spare = [
+            tag
+            for tag in tags
+            if tag.startswith(_PINNED + ":")
+            and tag not in kept
+            and (tag in made or notes & set(notes_of(tag)))
+        ]
         for tag in spare if image["Id"] not in in_use else ():
             # Another name keeps the bytes where they are.
             size = image["Size"] if spare == tags and tag == spare[0] else 0
-            note = posixpath.join(notes_folder(node), layers_file(tag))
+            paths = tuple(posixpath.join(notes_folder(node), name) for name in notes_of(tag))
             what = "image " + tag.partition(":")[2].replace("-", ":")[:19]
-            found.append(Removable(what=what, size=size, paths=(note,), image=tag))
+            found.append(Removable(what=what, size=size, paths=paths, image=tag))
     spools = node.remote(unused.spools)(spools_folder(node))
     what = "layers of an unfinished image transfer"
     return found + [Removable(what=what, size=size, paths=(path,)) for path, size in spools.items()]

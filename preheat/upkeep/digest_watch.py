@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import get_args
 
 from preheat.nodes.fleet import Fleet
 from preheat.nodes.node import Node
-from preheat.state.records import ServiceState
-from preheat.state.survey import survey
+from preheat.state.records import Action, ServiceState
+from preheat.state.survey import require_reachable, survey
 from preheat.supply.pins import registry_digest
 from preheat.upkeep.memory import Memory
 
@@ -43,38 +45,40 @@ class Sighting:
 
 
 def look(fleet: Fleet, service: str) -> Sighting:
-    seen = survey(fleet)
-    if service not in seen.states and seen.unreachable:
-        raise next(iter(seen.unreachable.values()))
-    state = seen.state(service)
-    if holder := next((each for each in seen.leases.values() if each.service == service), None):
+    surveyed = survey(fleet, about=service)
+    if service not in surveyed.states and surveyed.unreachable:
+        raise next(iter(surveyed.unreachable.values()))
+    state = surveyed.sound(service)
+    fleet.secrets.inherit(state.current.credentials if state.current else None)
+    if holder := next((each for each in surveyed.leases.values() if each.service == service), None):
         return Sighting(Sight.LOCKED, f"{holder} is at work on it", state)
     if state.serving is None:
         return Sighting(Sight.SKIPPED, "it is not in service, and a new image does not start it", state)
-    pin = state.serving.pins.image
-    tag = pin and pin.source == "registry" and _tag_of(pin.reference)
-    if not pin or not tag:
+    # The watch's own deploys put a digest in the pin's reference. One in the recipe is the operator's.
+    pin, tag = state.serving.pins.image, state.serving.recipe.recipe.docker_image
+    if not (pin and tag) or pin.source != "registry":
         return Sighting(Sight.SKIPPED, "its image is not a tag in a registry", state)
+    if "@" in tag:
+        return Sighting(Sight.SKIPPED, f"its image is pinned to a digest: {tag}", state)
+    require_reachable(surveyed, state.serving.plan.nodes)
     nodes = tuple(fleet.nodes(state.serving.plan.nodes))
     digest = registry_digest(nodes, tag, pin.architecture, pin)
     if digest == pin.digest:
         return Sighting(Sight.UNCHANGED, f"{tag} is still {digest[:19]}", state)
-    if failure := _failure_of(state, digest):
+    if failure := failure_of(state, digest):
         reason = f"{tag} is {digest[:19]}, which waits for a deploy with --force: {failure}"
         return Sighting(Sight.REJECTED, reason, state)
     return Sighting(Sight.NEW, f"{tag} moved to {digest[:19]}", state, nodes, digest, f"{tag}@{digest}")
 
 
-def _failure_of(state: ServiceState, digest: str) -> str | None:
-    """Not only a failed gate counts: whatever took the service down once would do so on every round."""
+def failure_of(state: ServiceState, digest: str) -> str | None:
+    """Not only a failed gate counts: whatever took the service down once would do so on every round.
+
+    A node's fault is forgiven, but not twice, since an image can also be what brings a node down.
+    """
     if rejection := state.rejected.get(digest):
         return rejection.reason
     since = state.current.created_at if state.current else 0
-    attempts = [event for event in state.history if event.image_digest == digest and event.at > since]
-    return attempts[-1].message if attempts and attempts[-1].outcome in ("rolled_back", "failed") else None
-
-
-def _tag_of(reference: str) -> str | None:
-    """None for a reference that names nothing but a digest."""
-    name, _, digest = reference.partition("@")
-    return None if digest and ":" not in name.rpartition("/")[2] else name
+    tries = [event for event in state.history if event.image_digest == digest and event.at > since]
+    failures = list(itertools.takewhile(lambda event: event.action in get_args(Action), reversed(tries)))
+    return failures[0].message if failures and not (len(failures) == 1 and failures[0].blameless) else None

@@ -6,7 +6,7 @@ import hashlib
 import posixpath
 from collections.abc import Sequence
 
-from preheat.agent.store import files
+from preheat.agent.store import files, records
 from preheat.errors import PreheatError, Refused
 from preheat.nodes.fleet import Fleet, together
 from preheat.nodes.node import Node
@@ -42,29 +42,38 @@ class Leftover(Record):
         return Item(key=self.key, node=self.node, what=self.what, bytes=self.bytes)
 
 
-def needed_releases(fleet: Fleet, seen: Survey, *, prefetched: bool) -> list[Release]:
+def needed_releases(fleet: Fleet, surveyed: Survey, *, prefetched: bool) -> list[Release]:
     """A node that does not answer may need files in a cache that it shares, so every node must."""
-    require_reachable(seen, fleet.cluster.node_names)
-    for service in (name for name in seen.services if not seen.state(name).releases and seen.units_of(name)):
+    require_reachable(surveyed, fleet.cluster.node_names)
+    for damage in surveyed.damaged.values():
+        raise damage
+    for service in (
+        name for name in surveyed.services if not surveyed.state(name).releases and surveyed.units_of(name)
+    ):
         raise Refused(
             f"{service} has ranks but no record of what they need", hint="Stop it, or deploy it again."
         )
-    recorded = [release for state in seen.states.values() for release in state.releases]
-    return recorded + (awaited_releases(fleet.nodes(), seen) if prefetched else [])
+    recorded = [release for state in surveyed.states.values() for release in state.releases]
+    return recorded + (awaited_releases(fleet.nodes(), surveyed) if prefetched else [])
 
 
 def find_leftovers(fleet: Fleet, keep: Sequence[Release]) -> list[Leftover]:
+    nodes = fleet.nodes()
+    ids = list(filter(None, together(nodes, lambda node: node.remote(records.node_id)(node.data_dir))))
+    archives = together(nodes, lambda node: ledger.read_of_every_service(node, "releases/*.json"))
+    past = list({release.id: release for found in archives for release in found}.values())
+
     def on(node: Node) -> list[Leftover]:
-        found = unused_weights(node, keep, _hf_homes(node, keep))
+        found = unused_weights(node, keep, _hf_homes(node, [*keep, *past]), ids, past)
         if fleet.cluster.runtime == "docker":
-            found += unused_images(node, keep)
+            found += unused_images(node, keep, past)
         supplies = [
             Leftover(node=node.name, what=each.what, bytes=each.size, removable=each) for each in found
         ]
         # Caches go first: removing one takes an image to run in.
         return [*_own_folders(node, keep), *supplies]
 
-    return [leftover for found in together(fleet.nodes(), on) for leftover in found]
+    return [leftover for found in together(nodes, on) for leftover in found]
 
 
 def remove_leftovers(
@@ -117,12 +126,7 @@ def _own_folders(node: Node, keep: Sequence[Release]) -> list[Leftover]:
     ]
 
 
-def _hf_homes(node: Node, keep: Sequence[Release]) -> set[str]:
+def _hf_homes(node: Node, releases: Sequence[Release]) -> set[str]:
     """A recipe may name a cache of its own, and only the records of its releases remember where."""
-    past = [
-        release
-        for service in {r.plan.service for r in keep}
-        for release in ledger.read_releases([node], service)
-    ]
-    layouts = [layout for release in (*keep, *past) for layout in release.plan.layouts]
+    layouts = [layout for release in releases for layout in release.plan.layouts]
     return {node.path(node.settings.hf_home), *(each.hf_home for each in layouts if each.node == node.name)}

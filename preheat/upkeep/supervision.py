@@ -1,100 +1,146 @@
-"""What a service needs, if anything: the judgement of one round of supervision."""
+"""What a service needs, if anything: the decision of one round of supervision."""
 
 from __future__ import annotations
 
+import functools
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 
-from preheat.nodes.fleet import Fleet
+from preheat.bench.endpoint import Endpoint
+from preheat.nodes.fleet import Fleet, attempts
 from preheat.nodes.node import Node
-from preheat.state.records import Release, ServiceState
-from preheat.state.serving import Condition, condition_by_request
+from preheat.planning.plan import Plan
+from preheat.rollout.recovery import is_up
+from preheat.state.api_key import with_keys
+from preheat.state.condition import Assessment, Condition, judge
+from preheat.state.copies import spread
+from preheat.state.records import Outage, ServiceState
+from preheat.state.serving import Effort, is_serving
 from preheat.state.survey import Survey, survey
+from preheat.supply.weights.delivery import claim_weights
 
-__all__ = ["Condition", "Finding", "examine"]
+
+class Verdict(StrEnum):
+    """Each is the name of the run's final state too."""
+
+    HEALTHY = "Healthy"
+    BUSY = "Busy"
+    STOPPED = "Stopped"
+    LOCKED = "Locked"
+    UNREACHABLE = "Unreachable"
+    ABSENT = "Absent"
+    INTERRUPTED = "Interrupted"
+    DOWN = "Down"
 
 
 @dataclass(frozen=True)
-class Finding:
-    condition: Condition
+class Check:
+    condition: Verdict
     reason: str
     state: ServiceState
     nodes: tuple[Node, ...]
     stays_stopped: bool
     """It was stopped on purpose, and no deploy since has ranks up that could be finished."""
+    untidy: bool = False
+    """A node that answers has ranks to remove, or a stop to finish."""
+    outage: Outage | None = None
 
 
-def examine(fleet: Fleet, service: str, homes: Sequence[str] | None) -> Finding:
+def check_service(fleet: Fleet, service: str, homes: Sequence[str] | None) -> Check:
     """`homes` are the nodes on which a service that has no record is meant to run."""
-    found = _surveyed(fleet, service, homes)
-    if found.condition is not Condition.HEALTHY or found.state.current is None:
-        return found
-    condition, reason = condition_by_request(fleet, found.state.current.plan)
-    if condition is Condition.DOWN:
-        # The requests can take minutes. A rank that died or a run that began meanwhile is why they failed.
-        later = _surveyed(fleet, service, homes)
-        if later.condition is not Condition.HEALTHY:
-            return later
-        if later.state.seq != found.state.seq:
-            return replace(
-                later, condition=Condition.LOCKED, reason="another run changed it during the check"
-            )
-        reason = f"{later.reason}, but {reason}"
-    elif condition is Condition.HEALTHY:
-        reason = f"{found.reason}, and {reason}"
-    return replace(found, condition=condition, reason=reason)
+    surveyed = with_keys(fleet, survey(fleet, about=service), service)
+    check = _checked(fleet, surveyed, judge(surveyed, service), homes)
+    if check.condition is not Verdict.LOCKED:
+        _keep_up(fleet, surveyed, check.state)
+    if check.condition is not Verdict.HEALTHY or check.state.current is None:
+        return check
+    asked_at = time.time()
+    verdict, reason = condition_by_request(fleet, check.state.current.plan)
+    if verdict is not Verdict.DOWN:
+        return replace(
+            check,
+            condition=verdict,
+            reason=reason if verdict is Verdict.BUSY else f"{check.reason}, and {reason}",
+        )
+    # The requests can take minutes. A rank that died or a run that began meanwhile is why they failed.
+    surveyed = survey(fleet, about=service)
+    later = _checked(fleet, surveyed, judge(surveyed, service), homes)
+    if later.condition is not Verdict.HEALTHY:
+        return later
+    if later.state.seq != check.state.seq:
+        return replace(later, condition=Verdict.LOCKED, reason="another run changed it during the check")
+    outage = Outage(since=asked_at, reason=reason, exact=False)
+    return replace(check, condition=verdict, reason=f"{later.reason}, but {reason}", outage=outage)
 
 
-def _surveyed(fleet: Fleet, service: str, homes: Sequence[str] | None) -> Finding:
-    """As far as records and ranks can tell, with no request sent."""
-    seen = survey(fleet)
-    state = seen.state(service)
-    releases = filter(None, (state.current, state.journal.target if state.journal else None))
-    its_own = list(dict.fromkeys(node for release in releases for node in release.plan.nodes))
-    names = its_own or list(homes or fleet.cluster.node_names)
-    condition, reason = _from_records(seen, state, names) or _from_ranks(seen, state)
-    can_finish = state.journal and seen.runs(state.journal.target)
-    return Finding(
-        condition, reason, state, tuple(fleet.nodes(names)), _was_stopped(state) and not can_finish
+def condition_by_request(fleet: Fleet, plan: Plan) -> tuple[Verdict, str]:
+    """Raises for a request that is turned down: a relaunch cannot cure a wrong key."""
+    found = is_serving(fleet, plan, Effort.PATIENT)
+    if found.refused:
+        raise Endpoint.of(fleet.node(plan.api.node), plan).failure(
+            "a request", str(found.reason), timed_out=False
+        )
+    return Verdict.BUSY if found.busy else Verdict.HEALTHY if found.serving else Verdict.DOWN, str(
+        found.reason
+    )
+
+
+def verdict_on(surveyed: Survey, found: Assessment, nodes: Sequence[str]) -> tuple[Verdict, str]:
+    """With no request sent, so HEALTHY says only that every rank runs."""
+    state = found.state
+    for node, holder in surveyed.leases.items():
+        if holder.service == state.service or (state.releases and node in nodes):
+            return Verdict.LOCKED, f"{holder} is at work on {node}"
+    if _was_stopped(state) and not state.pending:
+        return Verdict.STOPPED, "it was stopped on purpose" + (
+            f", but {found.reason}" if found.reason else ""
+        )
+    if silent := list(filter(None, map(surveyed.trouble_with, nodes))):
+        return Verdict.UNREACHABLE, "; ".join(map(str, silent))
+    if state.pending:
+        return Verdict.INTERRUPTED, str(found.reason)
+    if state.current is None:
+        return Verdict.ABSENT, "it is not deployed"
+    return Verdict.HEALTHY if found.condition is Condition.SERVING else Verdict.DOWN, str(found.reason)
+
+
+def why_not_fall_back(state: ServiceState) -> str | None:
+    if state.previous is None:
+        return "it has no previous release"
+    if why := state.rejected.get(state.previous.image_digest or ""):
+        return (
+            f"the previous release's image was rejected ({why.reason}), so only `preheat rollback` tries it"
+        )
+    return None
+
+
+def _checked(fleet: Fleet, surveyed: Survey, found: Assessment, homes: Sequence[str] | None) -> Check:
+    state = surveyed.sound(found.state.service)
+    names = list(state.nodes or homes or fleet.cluster.node_names)
+    waiting = {*(unit.node for unit in found.leftovers), *(() if state.serving else state.unstopped)}
+    return Check(
+        *verdict_on(surveyed, found, names),
+        state,
+        tuple(fleet.nodes(name for name in names if name in fleet.cluster.node_names)),
+        stays_stopped=_was_stopped(state) and not is_up(state, surveyed.units),
+        untidy=bool(waiting - {*surveyed.unreachable, *surveyed.leases}),
+        outage=found.outage,
     )
 
 
 def _was_stopped(state: ServiceState) -> bool:
     """A service that has never run is not wanted running either, but nobody stopped it."""
-    stopped_once = state.current is not None or any(event.outcome == "stopped" for event in state.history)
-    return state.desired == "stopped" and stopped_once
+    stopped_once = (
+        state.current or state.unstopped or any(event.outcome == "stopped" for event in state.history)
+    )
+    return state.desired == "stopped" and bool(stopped_once)
 
 
-def _from_ranks(seen: Survey, state: ServiceState) -> tuple[Condition, str]:
-    if state.current is None:
-        return Condition.ABSENT, "it is not deployed"
-    if dead := _dead_ranks(seen, state.current):
-        return Condition.DOWN, "; ".join(dead)
-    return Condition.HEALTHY, "every rank runs"
-
-
-def _from_records(seen: Survey, state: ServiceState, nodes: list[str]) -> tuple[Condition, str] | None:
-    for node, holder in seen.leases.items():
-        if holder.service == state.service or (state.releases and node in nodes):
-            return Condition.LOCKED, f"{holder} is at work on {node}"
-    if _was_stopped(state) and not state.journal:
-        return Condition.STOPPED, "it was stopped on purpose"
-    if silent := [str(seen.unreachable[node]) for node in nodes if node in seen.unreachable]:
-        return Condition.UNREACHABLE, "; ".join(silent)
-    if state.journal:
-        return Condition.INTERRUPTED, f"a {state.journal.action} was interrupted"
-    return None
-
-
-def _dead_ranks(seen: Survey, release: Release) -> list[str]:
-    """In the order of their ends, since the first usually took the others with it."""
-    units = {(unit.node, unit.label): unit for unit in seen.units_of(release.plan.service)}
-    dead = []
-    for rank in release.plan.ranks:
-        unit = units.get((rank.node, rank.label))
-        if not (unit and unit.running):
-            code = unit and unit.exit_code
-            fate = "is not running" if code is None else f"exited with code {code}"
-            ended = (unit and unit.finished_at) or 0
-            dead.append((ended, f"rank {rank.label} on {rank.node} {fate}"))
-    return [fate for _, fate in sorted(dead)]
+def _keep_up(fleet: Fleet, surveyed: Survey, state: ServiceState) -> None:
+    """What an earlier preheat did not write, or a node missed. Neither needs a lease."""
+    spread(fleet, surveyed, state.service)
+    for release in state.releases:
+        nodes = fleet.nodes(name for name in release.plan.nodes if not surveyed.trouble_with(name))
+        attempts(nodes, functools.partial(claim_weights, plan=release.plan, pins=release.pins))

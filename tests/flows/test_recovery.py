@@ -11,9 +11,8 @@ import pytest
 from preheat.flows.deploy import deploy
 from preheat.flows.start import start
 from preheat.flows.stop import stop
-from preheat.gates.health import is_serving
 from preheat.nodes.runtime import runtime_of
-from preheat.state.serving import condition_by_request
+from preheat.state.serving import is_serving
 from tests.flows.site import failure_of
 from tests.standin.hub import model_files
 
@@ -134,22 +133,17 @@ def test_a_worker_that_dies_under_the_benchmark_is_the_one_reported(site):
 
 
 def test_a_worker_that_dies_under_the_probe_is_not_said_to_run(site, monkeypatch):
-    def ask(fleet, plan):
+    def ask(*arguments):
         stop_the_worker(site)
-        return condition_by_request(fleet, plan)
+        return is_serving(*arguments)
 
-    def watched(hold, release, _):
-        return is_serving(hold, release, said.append)
-
-    said = []
     deploy(site.recipe(), site.cluster)
-    monkeypatch.setattr("preheat.gates.health.condition_by_request", ask)
-    monkeypatch.setattr("preheat.tasks.switch.is_serving", watched)
+    monkeypatch.setattr("preheat.state.condition.is_serving", ask)
+    outcome = deploy(site.recipe(), site.cluster)
 
-    assert deploy(site.recipe(), site.cluster).outcome != "unchanged"
+    assert outcome.outcome == "deployed"
     assert site.serving()
-    [warning] = said
-    assert warning.text.startswith("a request failed twice: ")
+    assert [warning.partition(":")[0] for warning in outcome.warnings] == ["a request failed twice"]
 
 
 def test_a_log_that_cannot_be_written_does_not_stop_a_rollback(site):

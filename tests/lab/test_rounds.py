@@ -12,7 +12,7 @@ from preheat.flows.stop import stop
 from preheat.flows.supervise import supervise
 from preheat.flows.watch import watch
 from preheat.server.automations import keep_automations, zombie_automation
-from preheat.state.serving import condition_by_request
+from preheat.upkeep.supervision import condition_by_request
 from tests import standin
 from tests.lab.harness.system import wait_until
 from tests.lab.operations import QUICK, Runs

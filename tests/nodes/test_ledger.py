@@ -56,4 +56,4 @@ def test_one_good_copy_is_enough(controller, tmp_path):
 def test_a_record_that_cannot_be_read_is_named_and_never_guessed_at(controller, tmp_path, text, said):
     put(tmp_path, "n1", text)
     with pytest.raises(Refused, match=f"n1: .*state.json {said}"):
-        survey(controller())
+        survey(controller()).known("svc")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import errno
 import glob
@@ -105,6 +106,17 @@ def remove(call: Call, paths: list[str]) -> list[str]:
             with contextlib.suppress(OSError):
                 os.unlink(path)
     return [path for path in paths if os.path.lexists(path)]
+
+
+@operation
+def pack(call: Call, path: str) -> str | None:
+    """The folder as a tar in base64, for `unpack` on another node. None if there is none."""
+    if not os.path.isdir(path):
+        return None
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        archive.add(path, ".")
+    return base64.b64encode(packed.getvalue()).decode()
 
 
 @operation

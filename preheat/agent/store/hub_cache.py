@@ -15,6 +15,8 @@ from preheat.agent.calls import Failure
 from preheat.agent.store.files import write_atomically
 
 NOTES = ".preheat"
+CLAIM = ".claim"
+"""The end of a note's name, `COMMIT.NODE_ID.claim`, which says that a node uses that commit."""
 DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 

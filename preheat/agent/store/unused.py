@@ -11,7 +11,7 @@ from preheat.agent.blobs.blob import Blob, read_json
 from preheat.agent.blobs.share import try_lock
 from preheat.agent.calls import Call, operation
 from preheat.agent.store import files
-from preheat.agent.store.hub_cache import NOTES, point_ref, repo_folders
+from preheat.agent.store.hub_cache import CLAIM, NOTES, point_ref, repo_folders
 
 
 class Unused(TypedDict):
@@ -45,26 +45,56 @@ def _noted_blobs(repo: str) -> list[Blob]:
     return blobs
 
 
-def _unused_in(repo: str, commits: set[str], digests: set[str], folders: set[str]) -> list[Unused]:
+class Needs(TypedDict):
+    """What a cluster's records say of a cache, which other clusters may share."""
+
+    commits: list[str]
+    digests: list[str]
+    folders: list[str]
+    """For `model_mount`."""
+    node_ids: list[str]
+    once_used: list[str]
+    """The commits of its past releases. Those of an earlier preheat were never claimed."""
+
+
+def _claims(notes: str, node_ids: list[str]) -> tuple[dict[str, list[str]], set[str]]:
+    """The cluster's own claims by commit, and the commits that others claim."""
+    ours: dict[str, list[str]] = {}
+    theirs = set()
+    for path in _in(notes, "*" + CLAIM):
+        commit, _, node_id = os.path.basename(path).removesuffix(CLAIM).partition(".")
+        if node_id in node_ids:
+            ours.setdefault(commit, []).append(path)
+        else:
+            theirs.add(commit)
+    return ours, theirs
+
+
+def _unused_in(repo: str, needs: Needs) -> list[Unused]:
+    notes = os.path.join(repo, NOTES)
+    claims, theirs = _claims(notes, needs["node_ids"])
+    ours = {*claims, *needs["once_used"], *needs["commits"]} - theirs
+    records = {os.path.basename(path).removesuffix(".pin"): read_json(path) for path in _in(notes, "*.pin")}
     paths, dropped = [], []
-    for path in _in(os.path.join(repo, NOTES), "*.pin"):
-        record = read_json(path)
+    for commit in sorted(ours & records.keys()):
+        record = records[commit]
         paths += [
-            folder for folder in record.get("folders", ()) if folder not in folders and os.path.isdir(folder)
+            each for each in record.get("folders", ()) if each not in needs["folders"] and os.path.isdir(each)
         ]
-        if record.get("made") and (pin := record["pin"])["commit"] not in commits:
-            dropped.append(pin["commit"])
-            paths += [
-                path,
-                *(os.path.join(repo, "snapshots", pin["commit"], f["path"]) for f in pin["files"]),
-            ]
-    staying = set(_under(os.path.join(repo, "snapshots"))) - set(paths)
-    needed = digests | {os.path.basename(os.readlink(path)) for path in staying if os.path.islink(path)}
-    blobs = [b for b in _noted_blobs(repo) if b.digest not in needed and read_json(b.note).get("downloaded")]
+        if record.get("made") and commit not in needs["commits"]:
+            dropped.append(commit)
+            listed = (
+                os.path.join(repo, "snapshots", commit, file["path"]) for file in record["pin"]["files"]
+            )
+            paths += [os.path.join(notes, commit + ".pin"), *listed]
+    # What lies in no snapshot may be the part of another cluster's download that has arrived.
+    downloading = bool(theirs - records.keys())
+    blobs = [] if downloading else _unlinked_blobs(repo, set(paths), set(needs["digests"]))
     paths += [path for blob in blobs for path in (blob.path, blob.note)]
+    partial = [] if downloading else _in(notes, "*.partial*")
     name = os.path.basename(repo).removeprefix("models--").replace("--", "/", 1)
     at = " at " + ", ".join(commit[:12] for commit in dropped) if dropped else ""
-    partial = _in(os.path.join(repo, NOTES), "*.partial*")
+    spare = [path for commit, own in claims.items() if commit not in needs["commits"] for path in own]
     found = [
         (f"weights of {name}{at}", paths, sum(blob.size for blob in blobs)),
         (
@@ -73,22 +103,27 @@ def _unused_in(repo: str, commits: set[str], digests: set[str], folders: set[str
             sum(os.stat(path).st_blocks * 512 for path in partial),
         ),
     ]
+    if paths or partial:
+        (paths or partial).extend(spare)
+    elif theirs & (claims.keys() - set(needs["commits"])):
+        found.append((f"this cluster's claim on weights of {name}, which another cluster uses", spare, 0))
     return [
         {"what": what, "paths": paths, "size": size, "repo": repo} for what, paths, size in found if paths
     ]
 
 
+def _unlinked_blobs(repo: str, leaving: set[str], needed: set[str]) -> list[Blob]:
+    staying = set(_under(os.path.join(repo, "snapshots"))) - leaving
+    needed = needed | {os.path.basename(os.readlink(path)) for path in staying if os.path.islink(path)}
+    return [b for b in _noted_blobs(repo) if b.digest not in needed and read_json(b.note).get("downloaded")]
+
+
 @operation
-def weights(
-    call: Call, hf_homes: list[str], commits: list[str], digests: list[str], folders: list[str]
-) -> list[Unused]:
-    """All but the given commits, blobs and `model_mount` folders."""
+def weights(call: Call, hf_homes: list[str], needs: Needs) -> list[Unused]:
+    """What this cluster brought, no longer needs, and no other has claimed."""
     repos = sorted({os.path.realpath(repo) for hf_home in hf_homes for repo in repo_folders(hf_home)})
     return [
-        found
-        for repo in repos
-        if not _busy(os.path.join(repo, NOTES))
-        for found in _unused_in(repo, set(commits), set(digests), set(folders))
+        found for repo in repos if not _busy(os.path.join(repo, NOTES)) for found in _unused_in(repo, needs)
     ]
 
 

@@ -7,6 +7,7 @@ import errno
 import json
 import os
 import shutil
+import socket
 import uuid
 from collections.abc import Callable
 from typing import Any, TypedDict
@@ -16,7 +17,8 @@ from preheat.agent.blobs.blob import Blob, BlobFields, read_json, uncache
 from preheat.agent.blobs.checking import check
 from preheat.agent.calls import Call, Failure, operation
 from preheat.agent.store.files import write_atomically
-from preheat.agent.store.hub_cache import Snapshot, point_ref, same_file
+from preheat.agent.store.hub_cache import CLAIM, Snapshot, point_ref, same_file
+from preheat.agent.store.records import id_of
 
 
 class Wanted(TypedDict):
@@ -69,6 +71,17 @@ def blobs(call: Call, wanted: Wanted) -> list[BlobFields]:
 
 
 @operation
+def claim(call: Call, wanted: Wanted) -> None:
+    """A cache that cannot take the note has nothing to lose by it, or will refuse the weights too."""
+    node_id = id_of(wanted["data_dir"], create=True)
+    for snapshot in _snapshots(wanted) if node_id else ():
+        path = os.path.join(snapshot.notes, f"{snapshot.model['commit']}.{node_id}{CLAIM}")
+        with contextlib.suppress(OSError):
+            if not os.path.exists(path):
+                write_atomically(path, socket.gethostname().encode())
+
+
+@operation
 def exist(call: Call, paths: list[str]) -> list[bool]:
     return [os.path.exists(path) for path in paths]
 
@@ -83,6 +96,7 @@ def assemble(call: Call, wanted: Wanted) -> None:
         others = f", and {len(bad) - 1} more files are missing or changed" if bad[1:] else ""
         state = "has changed" if bad[0] in damaged or os.path.exists(bad[0].blob.path) else "is missing"
         raise Failure(f"{bad[0].blob.name} {state}{others}", kind="damaged")
+    claim(call, wanted)
     for number, snapshot in enumerate(_snapshots(wanted)):
         _record(snapshot, wanted["model_files"] if number == 0 else None)
         for name, blob in snapshot.files.items():

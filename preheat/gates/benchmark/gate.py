@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from pydantic import Field, computed_field
 
@@ -16,13 +18,14 @@ from preheat.bench.traffic import traffic_of
 from preheat.bench.workload import time_limit_of
 from preheat.errors import GateFailed, Interrupted, LeaseLost, PreheatError
 from preheat.gates.benchmark.subject import subject_of
+from preheat.gates.protocol import Breached, Candidate
 from preheat.nodes.fleet import Fleet
 from preheat.progress import Progress, Report
 from preheat.record import Record
 from preheat.spec.gates import Benchmark
 from preheat.state.benchmarks import save_result, stored_results
-from preheat.state.probe import probe
 from preheat.state.records import Release
+from preheat.state.serving import Effort, is_serving
 
 
 class Judgement(Record):
@@ -43,6 +46,41 @@ class Judgement(Record):
             f"{number(rate)} {'tokens' if best.output_tokens else 'requests'}/s at concurrency "
             f"{best.concurrency}, median TTFT {number(best.ttft_ms.p50)} ms ({self.verdict.outcome})"
         )
+
+
+@dataclass(frozen=True)
+class BenchmarkGate:
+    publish: Callable[[Result, Sequence[Result], Report], None] = lambda *_: None
+    """Is shown each result with the earlier ones, whatever the verdict."""
+    name = "benchmark"
+    boots = False
+
+    def check(self, candidate: Candidate, report: Report) -> Judgement:
+        """Raises for a breach that a second measurement confirmed."""
+        fleet, release = candidate.fleet, candidate.release
+        judgement = candidate.during(
+            lambda say: judge_release(fleet, release, candidate.previous, say), report, math.inf, ""
+        )
+        if judgement.result:
+            for warning in judgement.result.warnings:
+                report(Progress(warning, warning=True))
+            self.publish(judgement.result, judgement.earlier, report)
+        candidate.require_ranks()
+        verdict = judgement.verdict
+        if verdict.outcome == "breached":
+            raise Breached(
+                f"the benchmark failed twice: {verdict.reason}",
+                hint=(
+                    f"`preheat compare {release.plan.service}` shows what changed. To accept it, deploy "
+                    "with --force --no-bench, or change the limits under [benchmark]."
+                ),
+                log="\n".join(breach.message for breach in verdict.breaches[1:]) or None,
+            )
+        doubtful = verdict.outcome == "inconclusive"
+        report(
+            Progress(f"{'the benchmark is ' * doubtful}{verdict.outcome}: {verdict.reason}", warning=doubtful)
+        )
+        return judgement
 
 
 def sweep_of(fleet: Fleet, release: Release, settings: Benchmark, report: Report) -> Sweep:
@@ -107,16 +145,10 @@ def _baseline(result: Result, earlier: Sequence[Result], previous: Release | Non
 
 
 def _require_alive(fleet: Fleet, release: Release) -> None:
-    plan = release.plan
-    for _ in range(3):
-        found = probe(fleet.node(plan.api.node), plan, plan.warmup.request_timeout)
-        if found.ok:
-            return
-        if found.timed_out:
-            break
-        fleet.node(plan.api.node).pause(0.5)
-    raise GateFailed(
-        f"the engine stopped answering under the benchmark's load: {found.detail}",
-        node=plan.api.node,
-        stage="benchmark",
-    )
+    liveness = is_serving(fleet, release.plan, Effort.PATIENT)
+    if not liveness.serving:
+        raise GateFailed(
+            f"the engine stopped answering under the benchmark's load: {liveness.reason}",
+            node=release.plan.api.node,
+            stage="benchmark",
+        )

@@ -20,6 +20,7 @@ from preheat.spec.cluster import LOCAL
 from preheat.spec.gates import Benchmark
 from preheat.spec.reading import validated
 from preheat.spec.sources import load_cluster
+from preheat.state.api_key import with_keys
 from preheat.state.benchmarks import save_result
 from preheat.state.records import Release
 from preheat.state.survey import survey
@@ -40,10 +41,10 @@ def settings_with(base: Benchmark, changes: Mapping[str, Any], sets: Sequence[st
 
 
 def serving_release(fleet: Fleet, service: str) -> Release:
-    state = survey(fleet).known(service)
+    state = with_keys(fleet, survey(fleet, about=service), service).known(service)
     if state.serving is None:
         raise Refused(f"{service} is not running", hint="`preheat start` starts its recorded release.")
-    if state.journal:
+    if state.pending:
         raise Refused(f"{service} is being deployed", hint="Measure it when `preheat status` shows it up.")
     return state.serving
 

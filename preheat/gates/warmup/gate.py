@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from preheat.bench.endpoint import Endpoint
+from preheat.gates.protocol import Candidate
 from preheat.gates.warmup.answers import Examiner
 from preheat.gates.warmup.pooling import check_embeddings, check_ranking
 from preheat.gates.warmup.shapes import warm_shapes
@@ -25,6 +26,21 @@ class WarmupResult(Record):
     """Whether latency had stopped falling at every shape that was warmed."""
     shapes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+
+
+class WarmupGate:
+    name = "warmup"
+    boots = True
+
+    def check(self, candidate: Candidate, report: Report) -> WarmupResult:
+        plan = candidate.release.plan
+        node, (limit, name) = candidate.fleet.node(plan.api.node), candidate.deadline()
+        return candidate.during(
+            lambda say: warm_up(node, plan, say, candidate.on_first_completion),
+            report,
+            limit,
+            f"the warmup did not end within {name}",
+        )
 
 
 def warm_up(node: Node, plan: Plan, report: Report, on_first_completion: Callable[[], None]) -> WarmupResult:

@@ -14,6 +14,7 @@ from preheat.planning.plan import Plan, RankSpec
 from preheat.preflight.checks.problem import Problem
 from preheat.spec.hardware import hardware_named
 from preheat.spec.sources import LoadedRecipe
+from preheat.state.release_secrets import secret_names, secret_of
 from preheat.supply.images.delivery import needs_build
 
 
@@ -28,19 +29,23 @@ def runtime_problems(
     node: Node, found: Inspection, runtime: str, ranks: Sequence[RankSpec]
 ) -> Iterator[Problem]:
     if runtime == "process":
-        # A mod may be what installs the command.
-        commands = {
-            rank.entrypoint[0]: rank.env.get("PATH") for rank in ranks if rank.entrypoint and not rank.mods
-        }
-        for name, path in commands.items():
-            if not node.remote(paths.has_command)(name, path):
-                hint = "Install the engine on the node, or give its full path in entrypoint."
-                yield Problem(node.name, f"the command {name} was not found", hint)
+        yield from command_problems(node, ranks)
     elif found.gpu_vendor == "nvidia" and not found.container_toolkit and not _has_nvidia_runtime(node):
         message = "the NVIDIA Container Toolkit was not found, and Docker needs it to pass on a GPU"
         yield Problem(
             node.name, message, "Install nvidia-container-toolkit, and restart Docker.", warning=True
         )
+
+
+def command_problems(node: Node, ranks: Sequence[RankSpec]) -> Iterator[Problem]:
+    """For the process runtime. A mod may be what installs the command."""
+    commands = {
+        rank.entrypoint[0]: rank.env.get("PATH") for rank in ranks if rank.entrypoint and not rank.mods
+    }
+    for name, path in commands.items():
+        if not node.remote(paths.has_command)(name, path):
+            hint = "Install the engine on the node, or give its full path in entrypoint."
+            yield Problem(node.name, f"the command {name} was not found", hint)
 
 
 def _has_nvidia_runtime(node: Node) -> bool:
@@ -63,9 +68,11 @@ def build_problems(fleet: Fleet, pins: Pins | None, serving_nodes: Collection[st
 def recipe_problems(fleet: Fleet, plan: Plan | None, loaded: LoadedRecipe | None) -> Iterator[Problem]:
     for blocker in plan.blockers if plan else loaded.missing if loaded else ():
         yield Problem(None, blocker)
-    for rank in plan.ranks if plan else ():
-        for name in filter(None, (*rank.secret_env.values(), *(file.secret for file in rank.files))):
-            try:
-                fleet.secrets.require(name)
-            except Refused as error:
-                yield Problem.of(error)
+    # A recorded release comes with no recipe, and its secrets have been required of its own block.
+    if not (plan and loaded):
+        return
+    for name in secret_names(plan):
+        try:
+            secret_of(plan, name, fleet.secrets)
+        except Refused as error:
+            yield Problem.of(error)

@@ -58,7 +58,10 @@ class ImageDelivery:
         loaded: LoadedRecipe,
         fleet: Fleet,
         addresses: Mapping[str, str | None] | None = None,
+        peers: Sequence[Node] = (),
     ) -> None:
+        """`peers` need no image, and may have it to give."""
+        self._peers = peers
         self._nodes = sorted(nodes, key=lambda node: node.name)
         self._image, self._loaded, self._fleet, self._addresses = pin, loaded, fleet, addresses or {}
         self._shipment = Once(self._begin)
@@ -105,6 +108,9 @@ class ImageDelivery:
             zip(self._nodes, attempts(self._nodes, lambda node: has_image(node, self._pin)), strict=True)
         )
         donor = next((node for node in self._nodes if held[node] is True), None)
+        if donor is None:
+            asked = attempts(self._peers, lambda node: has_image(node, self._pin))
+            donor = next((node for node, has in zip(self._peers, asked, strict=True) if has is True), None)
         if donor is None and self._pin.source != "registry":
             donor = self._make_on_holder(report)
         takers = [node for node in self._nodes if held[node] is not True and node is not donor]
@@ -123,7 +129,7 @@ class ImageDelivery:
 
     def _make_on_holder(self, report: Report) -> Node:
         pin = self._pin
-        holder = self._fleet.node(pin.holder or self._nodes[0].name)
+        holder = next((node for node in self._fleet.nodes() if node.name == pin.holder), self._nodes[0])
         if has_image(holder, pin):
             return holder
         if pin.source == "built":

@@ -32,6 +32,7 @@ def has_image(node: Node, pin: ImagePin) -> bool:
 
 def tag_as_pinned(node: Node, name: str, pin: ImagePin) -> None:
     repository, tag = pin.local_tag.split(":")
+    _write(node, notes_of(pin.local_tag)[0], "")
     node.docker(lambda api: api.tag(name, repository, tag))
 
 
@@ -85,6 +86,11 @@ def remembered_layers(node: Node) -> dict[str, dict[str, Any]]:
 
 def layers_file(local_tag: str) -> str:
     return local_tag.partition(":")[2] + ".layers.json"
+
+
+def notes_of(local_tag: str) -> tuple[str, str]:
+    """The files in `notes_folder` that show that the image was brought through this `data_dir`."""
+    return local_tag.partition(":")[2] + ".tagged", layers_file(local_tag)
 
 
 def notes_folder(node: Node) -> str:

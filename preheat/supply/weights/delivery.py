@@ -10,7 +10,7 @@ from preheat.agent.store import weights
 from preheat.nodes.fleet import attempts
 from preheat.nodes.node import AgentError, Node
 from preheat.planning.pins import Pins
-from preheat.planning.plan import Plan
+from preheat.planning.plan import NodeLayout, Plan
 from preheat.progress import Progress, Report, human_bytes, unreported
 from preheat.spec.cluster import Cluster
 from preheat.spec.hardware import hardware_named
@@ -31,8 +31,13 @@ def check_weights(node: Node, plan: Plan, pins: Pins, report: Report = unreporte
         assemble(_wanted(node, plan, pins))
     except AgentError as error:
         if error.kind == "damaged":
-            error.hint = "Run `preheat prefetch` or `preheat deploy` with its recipe to fetch it again."
+            error.hint = "`preheat start`, or `preheat prefetch` with its recipe, fetches it again."
         raise
+
+
+def claim_weights(node: Node, plan: Plan, pins: Pins) -> None:
+    """Tell every other cluster that shares the cache that this node uses them."""
+    node.remote(weights.claim)(_wanted(node, plan, pins))
 
 
 def drop_page_cache(node: Node, plan: Plan, pins: Pins) -> None:
@@ -44,8 +49,16 @@ class WeightsDelivery:
     """The first `deliver` starts every node, because each feeds the next. They serve until the block ends."""
 
     def __init__(
-        self, nodes: Sequence[Node], plan: Plan, pins: Pins, cluster: Cluster, verify: bool = False
+        self,
+        nodes: Sequence[Node],
+        plan: Plan,
+        pins: Pins,
+        cluster: Cluster,
+        verify: bool = False,
+        peers: Sequence[Node] = (),
     ) -> None:
+        """`peers` need no weights, and may have them to give."""
+        self._peers = peers
         # With one order for all runs, two of them cannot each wait for a lock that the other holds.
         self._nodes = sorted(nodes, key=lambda node: node.name)
         self._plan, self._pins, self._cluster, self._verify = plan, pins, cluster, verify
@@ -72,6 +85,7 @@ class WeightsDelivery:
         report(Progress(f"{human_bytes(size)} verified" if size else "in place"))
 
     def _begin(self, report: Report) -> dict[Node, Background]:
+        attempts(self._nodes, lambda node: claim_weights(node, self._plan, self._pins))
         surveys = attempts(self._nodes, lambda node: node.remote(weights.survey)(self._wanted(node)))
         if not self._verify and all(isinstance(found, dict) and not found["unverified"] for found in surveys):
             return {}
@@ -83,7 +97,10 @@ class WeightsDelivery:
             distrust=self._verify,
             uncache=hardware_named(self._plan.hardware).unified_memory,
         )
-        chain.link([member for member in members if isinstance(member, Member)])
+        donors = [each for each in attempts(self._peers, self._donor) if isinstance(each, Member)][:1]
+        chain.link([*donors, *(member for member in members if isinstance(member, Member))])
+        for donor in donors:
+            chain.hold(donor.node)
         for node in reached:
             self._fetches[node] = self._begin_fetch(
                 node, writers[node], list(writers.values()).count(node) > 1
@@ -113,6 +130,12 @@ class WeightsDelivery:
         self._chain.fetch(node, report)
         self._chain.hold(node)
 
+    def _donor(self, peer: Node) -> Member | None:
+        wanted = _wanted(peer, None, self._pins)
+        if peer.remote(weights.survey)(wanted)["unverified"]:
+            return None
+        return Member(peer, peer.remote(weights.blobs)(wanted), None)
+
     def _member(self, node: Node) -> Member:
         return Member(
             node, node.remote(weights.blobs)(self._wanted(node)), self._plan.layout(node.name).fabric_ip
@@ -122,8 +145,12 @@ class WeightsDelivery:
         return _wanted(node, self._plan, self._pins, self._cluster.nas)
 
 
-def _wanted(node: Node, plan: Plan, pins: Pins, nas: str | None = None) -> weights.Wanted:
-    layout = plan.layout(node.name)
+def _wanted(node: Node, plan: Plan | None, pins: Pins, nas: str | None = None) -> weights.Wanted:
+    layout = (
+        plan.layout(node.name)
+        if plan
+        else NodeLayout(node=node.name, hf_home=node.settings.hf_home, jit_cache="")
+    )
     return weights.Wanted(
         models=[model.model_dump() for model in pins.models],
         hf_home=node.path(layout.hf_home),

@@ -1,0 +1,102 @@
+"""What each step of a switch makes of a service's record. `Switch` writes what these give."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from preheat.errors import GateFailed, PreheatError
+from preheat.state.api_key import key_change
+from preheat.state.lease import whoami
+from preheat.state.records import REJECTIONS_KEPT, Event, Journal, Outage, Rejection, Release, ServiceState
+
+_LONGEST_MESSAGE = 1000
+
+
+def event(outcome: str, release: Release | None, message: str | None = None, **fields: Any) -> Event:
+    return Event(
+        **{"at": time.time(), **fields},
+        outcome=outcome,
+        by=whoami(),
+        release=release.id if release else None,
+        image_digest=release.image_digest if release else None,
+        message=message and message[:_LONGEST_MESSAGE],
+    )
+
+
+def begun(state: ServiceState, journal: Journal, outage: Outage | None) -> ServiceState:
+    """`outage` is one that was found before the switch. It is told once, however many switches it takes."""
+    if state.journal and not state.journal.undoing:
+        said = f"the {state.journal.action} was interrupted, and a {journal.action} took its place"
+        state = state.changed(
+            event("failed", state.pending, said, action=state.journal.action, blameless=True)
+        )
+    if outage and not state.outage:
+        state = state.changed(event("crashed", state.current, outage.reason, at=outage.since), outage=outage)
+    return state.changed(journal=journal)
+
+
+def rejecting(state: ServiceState, error: PreheatError, reason: str) -> ServiceState:
+    """Blame the image only where it is new, and failed a gate by itself. Else the fault lies elsewhere."""
+    journal, current = state.journal, state.current
+    if not (journal and current) or journal.action != "deploy" or journal.undoing:
+        return state
+    digest = journal.target.image_digest
+    if digest in (None, current.image_digest) or not isinstance(error, GateFailed) or error.blameless:
+        return state
+    why = Rejection(
+        at=time.time(), reason=reason[:_LONGEST_MESSAGE], fingerprint=journal.target.plan.fingerprint
+    )
+    return state.changed(rejected=dict([*state.rejected.items(), (str(digest), why)][-REJECTIONS_KEPT:]))
+
+
+def undoing(state: ServiceState) -> ServiceState:
+    assert state.journal
+    return state.changed(journal=state.journal.model_copy(update={"undoing": True}))
+
+
+def undone(state: ServiceState, ending: Event, *, restored: bool, settled: bool) -> ServiceState:
+    """The journal stays until it is `settled`. A service that was not `restored` is down from its start."""
+    assert state.journal
+    began = Outage(since=state.journal.began_at, reason=str(ending.message))
+    outage = (state.outage or began) if state.serving and not restored else None
+    return state.changed(ending, journal=None if settled else state.journal, outage=outage)
+
+
+def committed(
+    state: ServiceState, release: Release, ending: Event, replaced: Mapping[str, int], why_left: str | None
+) -> ServiceState:
+    """`why_left` is held against the old image, if that is another one."""
+    old = state.current
+    rejected = {digest: why for digest, why in state.rejected.items() if digest != release.image_digest}
+    if why_left and old and old.image_digest not in (None, release.image_digest):
+        rejected[str(old.image_digest)] = Rejection(at=time.time(), reason=why_left[:_LONGEST_MESSAGE])
+    same = old is not None and old.plan.with_key_hash(None).launches_as(release.plan)
+    return state.changed(
+        ending.model_copy(update={"key_change": old and key_change(old.plan.api, release.plan.api)}),
+        desired="running",
+        current=release,
+        previous=state.previous if same else old,
+        journal=None,
+        rejected=rejected,
+        outage=None,
+        unstopped=(),
+        replaced={**state.replaced, **replaced},
+    )
+
+
+def stopping(state: ServiceState, nodes: Sequence[str]) -> ServiceState:
+    """Any switch goes on to be undone for the services that it displaced, but not for this one."""
+    others = tuple(name for name in state.to_restore if name != state.service)
+    journal = state.journal and state.journal.model_copy(update={"restore": others})
+    return state.changed(desired="stopped", journal=journal, outage=None, unstopped=tuple(nodes))
+
+
+def downtime(state: ServiceState, back_at: float | None) -> dict[str, Any]:
+    """An event's fields for the time from the crash, or else from the stop, to the first good completion."""
+    journal, outage = state.journal, state.outage if state.serving else None
+    if not (journal and back_at and (journal.restore or journal.taken_over or state.serving)):
+        return {}
+    since = outage.since if outage else journal.began_at
+    return {"downtime_s": round(back_at - since, 3), "downtime_exact": outage.exact if outage else True}

@@ -1,0 +1,62 @@
+"""One record from the copies that the nodes hold."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from preheat.state.records import HISTORY_KEPT, REJECTIONS_KEPT, Event, Rejection, Release, ServiceState
+
+
+def merged(copies: Sequence[ServiceState]) -> ServiceState:
+    """The newest says what should run. The others may know of events that it was written without."""
+    newest, *older = sorted(copies, key=lambda copy: copy.seq, reverse=True)
+    events = {_identity(event): event for copy in (*older, newest) for event in copy.history}
+    history = newest.history
+    if events.keys() != set(map(_identity, history)):
+        history = tuple(sorted(events.values(), key=lambda event: event.at))[-HISTORY_KEPT:]
+    others = {
+        digest: why
+        for copy in reversed(older)
+        for digest, why in copy.rejected.items()
+        if _still_holds(digest, why, history)
+    }
+    return newest.model_copy(
+        update={
+            "history": history,
+            "rejected": dict([*(others | newest.rejected).items()][-REJECTIONS_KEPT:]),
+            "previous": newest.previous or _forgotten(newest, older),
+        }
+    )
+
+
+def with_displaced_stopped(states: Mapping[str, ServiceState]) -> dict[str, ServiceState]:
+    """One write commits a `--replace`. The records of the services that it displaced may lag behind it."""
+    stopped = {
+        name: states[name].changed(desired="stopped", journal=None, outage=None)
+        for state in states.values()
+        for name, seq in state.replaced.items()
+        if name in states and states[name].seq <= seq
+    }
+    return {**states, **stopped}
+
+
+def _identity(event: Event) -> tuple[float, str, str]:
+    return event.at, event.outcome, event.by
+
+
+def _still_holds(digest: str, why: Rejection, history: Sequence[Event]) -> bool:
+    """A later success cleared it. So may one that a full history has dropped."""
+    if len(history) >= HISTORY_KEPT and why.at < history[0].at:
+        return False
+    return not any(
+        event.is_success and event.image_digest == digest and event.at > why.at for event in history
+    )
+
+
+def _forgotten(newest: ServiceState, older: Sequence[ServiceState]) -> Release | None:
+    """The release that served before a record was begun anew, because no copy could be reached."""
+    known = {event.release for event in newest.history}
+    for release in filter(None, (copy.current for copy in older)):
+        if newest.current and release.id not in known and not release.plan.launches_as(newest.current.plan):
+            return release
+    return None
