@@ -120,6 +120,7 @@ MODULES = {
 NAMES = {
     "agent.load": {"run": "agent.load.generator.run"},
     "agent.tether": {"tethered": "agent.child_process.child_process"},
+    "bench.records": {"Shape": "bench.records.LoadShape"},
     "nodes.runtime": {"Launch": "nodes.units.UnitSpec", "identity": "nodes.units.identity"},
     "stages.admission": {
         name: f"rollout.way_back.{name}" for name in ("refuse_unrecorded", "refuse_without_way_back")
@@ -136,6 +137,8 @@ NAMES = {
     },
     "stages.recorded": {name: f"rollout.recovery.{name}" for name in ("current_release", "previous_release")},
     "stages.switch": {"Action": "state.records.Action"},
+    "spec.cluster": {"Node": "spec.cluster.NodeEntry"},
+    "spec.importers.cookbook.launch": {"Launch": "spec.importers.cookbook.launch.Invocation"},
     "stages.checks.holder": {"Holder": "preflight.checks.occupant.Occupant"},
     "stages.examination": {
         "Examination": "preflight.doctor.Checked",

@@ -11,7 +11,7 @@ from typing import Self
 from preheat.agent.load import bench_tool
 from preheat.bench.endpoint import Endpoint
 from preheat.bench.load import Load
-from preheat.bench.records import Shape
+from preheat.bench.records import LoadShape
 from preheat.errors import PreheatError
 from preheat.nodes.fleet import Fleet
 from preheat.nodes.runtime import runtime_of
@@ -41,11 +41,11 @@ class EngineTool:
                 return cls(Endpoint.of(node, plan, url), rank, unit.id if plan.runtime == "docker" else None)
         raise PreheatError(f"rank {rank.label} of {plan.service} is not running", node=node.name)
 
-    def command(self, shape: Shape, settings: Benchmark) -> list[str]:
+    def command(self, shape: LoadShape, settings: Benchmark) -> list[str]:
         """It ends with the flag that names the result file."""
         return _COMMANDS[str(self.endpoint.engine)](self, shape, settings)
 
-    def run(self, shape: Shape, settings: Benchmark) -> Load:
+    def run(self, shape: LoadShape, settings: Benchmark) -> Load:
         # SGLang's `random` dataset comes from the Hub.
         online = {"HF_HUB_OFFLINE": "0"} if self.endpoint.engine == "sglang" else {}
         waves = -(-shape.requests // shape.concurrency)
@@ -62,7 +62,7 @@ class EngineTool:
         return Flags.parse(self.rank.args).value("model") or self.rank.args[0]
 
 
-def _vllm(tool: EngineTool, shape: Shape, settings: Benchmark) -> list[str]:
+def _vllm(tool: EngineTool, shape: LoadShape, settings: Benchmark) -> list[str]:
     entrypoint = tool.rank.entrypoint or ()
     program = entrypoint[:-1] if entrypoint[-1:] == ("serve",) and len(entrypoint) > 1 else ("vllm",)
     # vLLM draws around a length, where SGLang and preheat draw up to it.
@@ -90,7 +90,7 @@ def _vllm(tool: EngineTool, shape: Shape, settings: Benchmark) -> list[str]:
     return [*program, "bench", "serve", *_words(flags), *switches, "--result-filename"]
 
 
-def _sglang(tool: EngineTool, shape: Shape, settings: Benchmark) -> list[str]:
+def _sglang(tool: EngineTool, shape: LoadShape, settings: Benchmark) -> list[str]:
     first = (tool.rank.entrypoint or ("",))[0]
     python = first if os.path.basename(first).startswith("python") else "python3"
     dataset: dict[str, object] = {
@@ -127,4 +127,7 @@ def _words(flags: dict[str, object]) -> list[str]:
     return [f"--{name}={value}" for name, value in flags.items()]
 
 
-_COMMANDS: dict[str, Callable[[EngineTool, Shape, Benchmark], list[str]]] = {"vllm": _vllm, "sglang": _sglang}
+_COMMANDS: dict[str, Callable[[EngineTool, LoadShape, Benchmark], list[str]]] = {
+    "vllm": _vllm,
+    "sglang": _sglang,
+}

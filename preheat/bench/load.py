@@ -10,7 +10,7 @@ from preheat.agent.load import generator
 from preheat.agent.load.percentiles import Measured
 from preheat.bench.dialect import Dialect
 from preheat.bench.endpoint import Endpoint
-from preheat.bench.records import ClientCost, Shape, Spread
+from preheat.bench.records import ClientCost, LoadShape, Spread
 from preheat.record import Record
 from preheat.spec.gates import Benchmark
 
@@ -38,7 +38,7 @@ class Load(Record):
 def send_load(
     endpoint: Endpoint,
     dialect: Dialect,
-    shape: Shape,
+    shape: LoadShape,
     settings: Benchmark,
     time_limit: float | None = None,
     on_finished: Callable[[int], None] | None = None,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from preheat.agent.load.percentiles import spread_ms
 from preheat.bench.load import Load
-from preheat.bench.records import ClientCost, Point, Shape, Spread
+from preheat.bench.records import ClientCost, LoadShape, Point, Spread
 from preheat.spec.gates import Goodput
 
 _BUSY_CORE = 0.85
@@ -12,7 +12,7 @@ _LAG_FLOOR_MS = 5.0
 _LAG_SHARE = 0.05
 
 
-def point_of(shape: Shape, load: Load, limits: Goodput, *, other_clients: bool = False) -> Point:
+def point_of(shape: LoadShape, load: Load, limits: Goodput, *, other_clients: bool = False) -> Point:
     """Failed requests are counted, and take no part in any other figure."""
     times = [
         (ttft, (whole - ttft) / (tokens - 1) if tokens > 1 else None, whole)

@@ -20,7 +20,7 @@ class Spread(Record):
     p99: float | None = None
 
 
-class Shape(Record):
+class LoadShape(Record):
     concurrency: int
     input_len: int
     output_len: int
@@ -48,7 +48,7 @@ class ClientCost(Record):
     """How late its timers fired, on average."""
 
 
-class Point(Shape):
+class Point(LoadShape):
     completed: int
     failed: int
     errors: dict[str, int] = Field(default_factory=dict)

@@ -13,7 +13,7 @@ from preheat.bench.endpoint import Endpoint
 from preheat.bench.engine_tool import EngineTool
 from preheat.bench.load import Load, send_load
 from preheat.bench.points import point_of
-from preheat.bench.records import Point, Result, Shape, Subject
+from preheat.bench.records import LoadShape, Point, Result, Subject
 from preheat.bench.traffic import Traffic, at_rest, others_between
 from preheat.bench.workload import shapes_of
 from preheat.errors import InputError
@@ -60,7 +60,7 @@ class Sweep:
     def _dialect(self) -> Dialect:
         return dialect_of(self.endpoint, self.settings.request_timeout)
 
-    def _shapes_that_fit(self) -> tuple[list[Shape], list[str]]:
+    def _shapes_that_fit(self) -> tuple[list[LoadShape], list[str]]:
         context, fitting, warnings = self.endpoint.context_length(), [], []
         for shape in shapes_of(self.settings):
             output = shape.output_len if self.endpoint.task == "generate" else 0
@@ -75,7 +75,7 @@ class Sweep:
             )
         return fitting, warnings
 
-    def _measure(self, shape: Shape, time_limit: float | None) -> tuple[Point, Load]:
+    def _measure(self, shape: LoadShape, time_limit: float | None) -> tuple[Point, Load]:
         def progress(finished: int) -> None:
             done = f"{finished} of " if finished else ""
             self.report(Progress(f"{shape.label}: {done}{shape.requests} requests"))

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import itertools
 
-from preheat.bench.records import Shape
+from preheat.bench.records import LoadShape
 from preheat.spec.gates import Benchmark
 
 _DEFAULT_TIME_LIMIT = 60.0
 _FEWEST_REQUESTS, _MOST_REQUESTS = 8, 4096
 
 
-def shapes_of(settings: Benchmark) -> list[Shape]:
+def shapes_of(settings: Benchmark) -> list[LoadShape]:
     """Concurrency changes fastest, so that each run of points is one curve."""
     axes = (settings.input_len, settings.output_len, settings.prefix_len, settings.concurrency)
     return [
-        Shape(
+        LoadShape(
             concurrency=streams,
             input_len=new,
             output_len=output,

@@ -14,7 +14,7 @@ from preheat.cli.output import err, out, print_json
 from preheat.errors import InputError
 from preheat.planning.planner import nodes_needed
 from preheat.spec.catalogue import catalogue
-from preheat.spec.cluster import Cluster, Node
+from preheat.spec.cluster import Cluster, NodeEntry
 from preheat.spec.hardware import HARDWARE, hardware_named
 from preheat.spec.sources import load_recipe
 from preheat.spec.suggest import suggestion
@@ -81,7 +81,9 @@ def _entry(name: str) -> _Entry:
     loaded = load_recipe(catalogue()[name])
     recipe = loaded.recipe
     any_cluster = Cluster(
-        name="any", hardware=recipe.hardware or next(iter(HARDWARE)), nodes=(Node(name="any", host="any"),)
+        name="any",
+        hardware=recipe.hardware or next(iter(HARDWARE)),
+        nodes=(NodeEntry(name="any", host="any"),),
     )
     return _Entry(
         name=name,

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from preheat.errors import InputError
 from preheat.record import Record
@@ -66,8 +66,11 @@ class Nccl(Table):
     """The RoCE GID. It moves after a reboot, so it is best left to detection."""
 
 
-class Node(Table):
+class NodeEntry(Table):
     """One machine. Its `ssh` and `nccl` keys, and its paths, override the cluster's."""
+
+    # The Prefect UI heads each node's form with this.
+    model_config = ConfigDict(title="Node")
 
     host: Annotated[Line, AfterValidator(_host)]
     """A name or address for SSH, or `local` for the controller itself."""
@@ -134,7 +137,7 @@ class Cluster(Table):
     ssh: Ssh = Field(default_factory=Ssh)
     nccl: Nccl = Field(default_factory=Nccl)
     docker: Docker = Field(default_factory=Docker)
-    nodes: Annotated[tuple[Node, ...], Field(min_length=1)]
+    nodes: Annotated[tuple[NodeEntry, ...], Field(min_length=1)]
 
     @model_validator(mode="after")
     def _nodes_are_distinct(self) -> Self:
@@ -144,9 +147,9 @@ class Cluster(Table):
         if self.build_node and self.build_node not in self.node_names:
             advice = suggestion(self.build_node, self.node_names)
             raise ValueError(f"build_node: there is no node called {self.build_node}; {advice}")
-        seen: dict[tuple[object, ...], str] = {}
+        first_names: dict[tuple[object, ...], str] = {}
         for node in map(self._merged, self.nodes):
-            first = seen.setdefault((node.host, node.ssh.port, node.data_dir), node.name)
+            first = first_names.setdefault((node.host, node.ssh.port, node.data_dir), node.name)
             if first != node.name:
                 raise ValueError(f"nodes: {first} and {node.name} have the same host and data_dir")
         check_references(self.env)
@@ -164,7 +167,7 @@ class Cluster(Table):
             f"cluster {self.name} has no node called {name}; {suggestion(name, self.node_names)}"
         )
 
-    def _merged(self, node: Node) -> NodeSettings:
+    def _merged(self, node: NodeEntry) -> NodeSettings:
         return NodeSettings(
             name=node.name,
             host=node.host,

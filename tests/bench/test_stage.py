@@ -7,7 +7,7 @@ import pytest
 
 from preheat.bench.endpoint import Endpoint
 from preheat.bench.engine_tool import EngineTool
-from preheat.bench.records import Shape
+from preheat.bench.records import LoadShape
 from preheat.errors import GateFailed, PreheatError
 from preheat.gates.benchmark.gate import judge_release
 from preheat.nodes.fleet import in_background
@@ -22,7 +22,7 @@ from preheat.state.records import Release
 from tests import standin
 
 WORKLOAD = {"concurrency": [1], "requests": 1, "input_len": [8], "output_len": [2]}
-SHAPE = Shape(concurrency=2, input_len=100, output_len=3, requests=3)
+SHAPE = LoadShape(concurrency=2, input_len=100, output_len=3, requests=3)
 
 
 @pytest.fixture

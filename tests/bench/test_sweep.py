@@ -6,7 +6,7 @@ import pytest
 from preheat.bench.endpoint import Endpoint
 from preheat.bench.load import Load
 from preheat.bench.points import point_of
-from preheat.bench.records import Shape, Spread, Subject
+from preheat.bench.records import LoadShape, Spread, Subject
 from preheat.bench.sweep import Sweep
 from preheat.bench.traffic import traffic_of
 from preheat.bench.workload import shapes_of, time_limit_of
@@ -53,7 +53,7 @@ def test_only_the_default_workload_has_a_time_limit_of_its_own():
 def test_figures_follow_the_definitions_and_leave_failures_out():
     samples = [(0.1, 1.1, 50, 11), (0.3, 0.5, 50, 11), (0.2, 0.2, 50, 1)]
     load = Load(samples=samples, itl_ms=Spread(), seconds=2, failed=5)
-    shape = Shape(concurrency=2, input_len=50, output_len=11, requests=8)
+    shape = LoadShape(concurrency=2, input_len=50, output_len=11, requests=8)
     point = point_of(shape, load, Goodput(ttft_ms=250, tpot_ms=50))
     assert point.ttft_ms == Spread(mean=200, p50=200, p90=280, p99=298)
     assert point.tpot_ms.mean == 60

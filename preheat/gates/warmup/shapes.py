@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from preheat.bench.dialect import Dialect, dialect_of
 from preheat.bench.endpoint import Endpoint
 from preheat.bench.load import send_load
-from preheat.bench.records import Shape
+from preheat.bench.records import LoadShape
 from preheat.progress import Progress, Report
 from preheat.spec.gates import Benchmark, Warmup
 
@@ -49,7 +49,7 @@ def warm_shapes(endpoint: Endpoint, settings: Warmup, context: int | None, repor
     return warmed
 
 
-def _shapes(settings: Warmup, dialect: Dialect, context: int | None) -> list[Shape]:
+def _shapes(settings: Warmup, dialect: Dialect, context: int | None) -> list[LoadShape]:
     output = min(settings.max_tokens, context // 2) if context else settings.max_tokens
     lengths = set(settings.prompt_lengths)
     if context:
@@ -57,18 +57,18 @@ def _shapes(settings: Warmup, dialect: Dialect, context: int | None) -> list[Sha
         room = context - output - 8 if dialect.prompts == "ids" else (context - output) * 3 // 4
         lengths = {max(min(length, room), 1) for length in lengths}
     shapes = [
-        Shape(concurrency=streams, input_len=length, output_len=output, requests=streams)
+        LoadShape(concurrency=streams, input_len=length, output_len=output, requests=streams)
         for length in sorted(lengths)
         for streams in sorted(set(settings.concurrency))
     ]
     return sorted(shapes, key=_tokens)
 
 
-def _tokens(shape: Shape) -> int:
+def _tokens(shape: LoadShape) -> int:
     return shape.concurrency * (shape.input_len + shape.output_len)
 
 
-def _warm(endpoint: Endpoint, dialect: Dialect, shape: Shape, settings: Warmup) -> Warmed | None:
+def _warm(endpoint: Endpoint, dialect: Dialect, shape: LoadShape, settings: Warmup) -> Warmed | None:
     """None when the prompt is longer than a context that the server did not tell."""
     times: list[float] = []
     for number in range(1, settings.rounds + 1):

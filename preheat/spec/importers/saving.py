@@ -71,9 +71,9 @@ def _state(files: list[_File]) -> State:
 
 
 def _check_places(files: list[_File], out: Path) -> None:
-    seen: dict[Path, bytes] = {}
+    contents_at: dict[Path, bytes] = {}
     for file in files:
-        if seen.setdefault(file.path, file.contents) != file.contents:
+        if contents_at.setdefault(file.path, file.contents) != file.contents:
             raise InputError(f"two recipes would be written to {file.path}", hint="Import them one by one.")
         if not Path(os.path.realpath(file.path)).is_relative_to(os.path.realpath(out)):
             raise InputError(f"{file.path} leads out of {out} through a link", hint="Remove the link.")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from preheat.errors import InputError
 from preheat.spec.importers.cookbook.entry import Entry, Facts
 from preheat.spec.importers.cookbook.knobs import Knob, Pick, Picks
-from preheat.spec.importers.cookbook.launch import Launch, env_in, flags_in
+from preheat.spec.importers.cookbook.launch import Invocation, env_in, flags_in
 from preheat.spec.importers.cookbook.rules import facts_of, in_effect
 
 SPECULATION = ("--speculative-", "--enable-linear-replayssm-spec", "--linear-replayssm-cache-len")
@@ -36,10 +36,10 @@ class Playground:
     def picked(self, axis: str) -> dict[str, Pick]:
         return {name: pick for name, pick in self.picks.items() if pick.knob.axis == axis}
 
-    def facts(self, launch: Launch) -> Facts:
+    def facts(self, launch: Invocation) -> Facts:
         return facts_of(launch, self.selection, self.knobs)
 
-    def rows(self, launch: Launch) -> dict[str, object]:
+    def rows(self, launch: Invocation) -> dict[str, object]:
         """The value of each flag select, which the functions of the others may read."""
         values: dict[str, object] = {}
         for name, knob in self.knobs.items():
@@ -50,7 +50,7 @@ class Playground:
         return values
 
 
-def attention(launch: Launch, ground: Playground) -> Launch:
+def attention(launch: Invocation, ground: Playground) -> Invocation:
     picks = ground.picked("attention")
     if "tp" in picks:
         launch = launch.with_size("--tp-size", picks["tp"].value)
@@ -70,14 +70,14 @@ def attention(launch: Launch, ground: Playground) -> Launch:
     return launch.with_size("--dp-size", size).with_flags("--enable-dp-attention")
 
 
-def _spells_attn_dp(launch: Launch, config: Entry) -> bool:
+def _spells_attn_dp(launch: Invocation, config: Entry) -> bool:
     """A cell with no attention DP takes the spelling of the others, which run on the same images."""
     if launch.flags.has("enable-dp-attention", "attn-dp-size"):
         return launch.flags.has("attn-dp-size")
     return "--attn-dp-size" in json.dumps(config["cells"].value)
 
 
-def _no_attention_dp(launch: Launch, ground: Playground) -> Launch:
+def _no_attention_dp(launch: Invocation, ground: Playground) -> Invocation:
     for flag in _NEEDS_ATTENTION_DP:
         if flag in launch.flags.words:
             ground.notes.append(f"left out {flag}, which needs attention DP")
@@ -86,7 +86,7 @@ def _no_attention_dp(launch: Launch, ground: Playground) -> Launch:
     return launch.without("--attn-dp-size", *_NEEDS_ATTENTION_DP)
 
 
-def _context_parallel(launch: Launch, ground: Playground, picks: Picks) -> Launch:
+def _context_parallel(launch: Invocation, ground: Playground, picks: Picks) -> Invocation:
     facts = ground.facts(launch)
     if "cp" not in picks and not facts["cpOn"]:
         raise InputError(f"{picks['cpStrategy']} needs context parallelism; set cp too")
@@ -98,11 +98,13 @@ def _context_parallel(launch: Launch, ground: Playground, picks: Picks) -> Launc
     return launch.with_flags(f"--attn-cp-size {size} --enable-prefill-cp --cp-strategy {strategy}")
 
 
-def moe(launch: Launch, ground: Playground) -> Launch:
+def moe(launch: Invocation, ground: Playground) -> Invocation:
     picks = ground.picked("moe")
     if "moe" in picks:
         launch = launch.without("--moe-a2a-backend", "--moe-runner-backend")
-        launch = launch.without_env(*_all_options(picks["moe"].knob).env).plus(Launch.of(picks["moe"].option))
+        launch = launch.without_env(*_all_options(picks["moe"].knob).env).plus(
+            Invocation.of(picks["moe"].option)
+        )
     if "megamoeQuant" in ground.knobs and ("moe" in picks or "megamoeQuant" in picks):
         launch = _megamoe_quant(launch, ground.knobs["megamoeQuant"], picks, ground)
     if "ep" in picks:
@@ -111,33 +113,33 @@ def moe(launch: Launch, ground: Playground) -> Launch:
     return launch
 
 
-def _megamoe_quant(launch: Launch, knob: Knob, picks: Picks, ground: Playground) -> Launch:
+def _megamoe_quant(launch: Invocation, knob: Knob, picks: Picks, ground: Playground) -> Invocation:
     word = picks[knob.name].value if knob.name in picks else in_effect(knob, launch) or "w4a8"
     owned = _all_options(knob)
     launch = launch.without(*(flag.spelling for flag in owned.flags)).without_env(*owned.env)
     if launch.flags.value("moe-a2a-backend") == "megamoe":
         launch = launch.without_env(*ground.axis("moe")["megamoeQuant"]["stripEnv"].texts)
-        return launch.plus(Launch.of(Pick(knob, word).option))
+        return launch.plus(Invocation.of(Pick(knob, word).option))
     if knob.name in picks:
         raise InputError(f"{picks[knob.name]} needs moe=megamoe")
     return launch
 
 
-def parsers(launch: Launch, ground: Playground) -> Launch:
+def parsers(launch: Invocation, ground: Playground) -> Invocation:
     for name, pick in ground.picked("parsers").items():
         flags = flags_in([ground.axis("parsers")["items"].option(name)["flag"].text])
         launch = launch.without(*(flag.spelling for flag in flags))
-        launch = launch.plus(Launch(flags)) if pick.value == "on" else launch
+        launch = launch.plus(Invocation(flags)) if pick.value == "on" else launch
     return launch
 
 
-def speculative(launch: Launch, ground: Playground) -> Launch:
+def speculative(launch: Invocation, ground: Playground) -> Invocation:
     for pick in ground.picked("speculative").values():
-        launch = launch.without(*SPECULATION).plus(Launch.of(pick.option, ground.selection))
+        launch = launch.without(*SPECULATION).plus(Invocation.of(pick.option, ground.selection))
     return launch
 
 
-def hisparse(launch: Launch, ground: Playground) -> Launch:
+def hisparse(launch: Invocation, ground: Playground) -> Invocation:
     picks, axis = ground.picked("hisparse"), ground.axis("hisparse")
     if not picks or ground.selection.get("pdMode") == "prefill":
         return launch
@@ -150,7 +152,7 @@ def hisparse(launch: Launch, ground: Playground) -> Launch:
     return launch.with_flags(*axis["requiredFlags"].texts, f"--enable-hisparse --hisparse-config {settings}")
 
 
-def flag_selects(launch: Launch, ground: Playground) -> Launch:
+def flag_selects(launch: Invocation, ground: Playground) -> Invocation:
     picks, rows = ground.picked("flagSelects"), ground.rows(launch)
     for pick in (picks[name] for name in ground.knobs if name in picks):
         row, arguments = pick.knob.rows[0], (rows, ground.facts(launch))
@@ -159,14 +161,14 @@ def flag_selects(launch: Launch, ground: Playground) -> Launch:
             continue
         launch = launch.without(*row["stripPrefixes"].texts)
         launch = launch.without_env(*row["stripEnv"].texts, *_all_options(pick.knob).env)
-        launch = launch.plus(Launch.of(pick.option, *arguments))
+        launch = launch.plus(Invocation.of(pick.option, *arguments))
     return launch
 
 
-def _all_options(knob: Knob) -> Launch:
+def _all_options(knob: Knob) -> Invocation:
     """Whatever any option of the knob writes out."""
     flags, env = (
         [text for each in knob.options.values() if not each[key].is_function for text in each[key].texts]
         for key in ("flags", "env")
     )
-    return Launch(flags_in(flags), env_in(env))
+    return Invocation(flags_in(flags), env_in(env))

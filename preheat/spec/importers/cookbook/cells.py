@@ -54,12 +54,12 @@ def _names(model: str, matches: list[dict[str, str]]) -> list[str]:
         return folder_name("-".join((model, *words)).lower())
 
     short = Counter(name(match, nodes=False) for match in matches)
-    seen: Counter[str] = Counter()
+    uses: Counter[str] = Counter()
     names = []
     for match in matches:
         whole = name(match, nodes=short[name(match, nodes=False)] > 1)
-        seen[whole] += 1
-        names.append(whole if seen[whole] == 1 else f"{whole[:58]}-{seen[whole]}")
+        uses[whole] += 1
+        names.append(whole if uses[whole] == 1 else f"{whole[:58]}-{uses[whole]}")
     return names
 
 

@@ -11,7 +11,7 @@ from preheat.spec.flags import Flags
 from preheat.spec.importers.cookbook.axes import SPECULATION, Playground
 from preheat.spec.importers.cookbook.entry import Entry, Facts
 from preheat.spec.importers.cookbook.knobs import ROLES
-from preheat.spec.importers.cookbook.launch import Launch, env_in, shell_words
+from preheat.spec.importers.cookbook.launch import Invocation, env_in, shell_words
 from preheat.spec.importers.cookbook.rules import forbidden
 
 _PORTS = {"prefill": 30000, "decode": 30100}
@@ -19,7 +19,7 @@ _SHARED = ("transfer-backend", "ib-device", "bootstrap-port")
 _ADDRESSES = ("pd-disaggregation", "prefill", "decode", "host", "port")
 
 
-def role_flags(launch: Launch, ground: Playground) -> Launch:
+def role_flags(launch: Invocation, ground: Playground) -> Invocation:
     role, axis, facts = ground.selection.get("pdMode"), ground.axis("pdDisagg"), ground.facts(launch)
     if role not in ROLES:
         return launch
@@ -31,7 +31,7 @@ def role_flags(launch: Launch, ground: Playground) -> Launch:
     special = [each for each in axis["roleOverrides"].entries if each["mode"].text == role]
     mode = next((each for each in special if each["when"].matches(facts)), mode)
     if mode["when"].allows(facts):
-        launch = launch.without(*mode["stripFlags"].texts).plus(Launch.of(mode))
+        launch = launch.without(*mode["stripFlags"].texts).plus(Invocation.of(mode))
     ground.notes.extend(
         f"the config says: {note['text'].text}"
         for note in axis["notes"].entries
@@ -40,7 +40,7 @@ def role_flags(launch: Launch, ground: Playground) -> Launch:
     return _transfer(launch, ground, facts).with_flags(f"--disaggregation-mode {role} --port {_PORTS[role]}")
 
 
-def _without_speculation(launch: Launch, ground: Playground, algorithm: str) -> Launch:
+def _without_speculation(launch: Invocation, ground: Playground, algorithm: str) -> Invocation:
     reason = f"the config does not run {algorithm} with prefill and decode apart"
     for pick in ground.picked("speculative").values():
         raise InputError(f"{pick}: {reason}")
@@ -48,7 +48,7 @@ def _without_speculation(launch: Launch, ground: Playground, algorithm: str) -> 
     return launch.without(*SPECULATION)
 
 
-def _transfer(launch: Launch, ground: Playground, facts: Facts) -> Launch:
+def _transfer(launch: Invocation, ground: Playground, facts: Facts) -> Invocation:
     axis = ground.axis("pdDisagg")
 
     def chosen(knob: str, flag: str, options: str) -> str | None:
@@ -61,7 +61,7 @@ def _transfer(launch: Launch, ground: Playground, facts: Facts) -> Launch:
     device = chosen("ibDevice", "disaggregation-ib-device", "ibDevices")
     option = axis["transferBackends"].option(backend)
     if option["envWhen"].allows(facts):
-        launch = launch.plus(Launch(env=env_in(option["env"].texts)))
+        launch = launch.plus(Invocation(env=env_in(option["env"].texts)))
     if device and device != "auto":
         launch = launch.with_flags(f"--disaggregation-ib-device {shlex.quote(device)}")
     return launch.with_flags(f"--disaggregation-transfer-backend {shlex.quote(backend)}")

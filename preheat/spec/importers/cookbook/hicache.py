@@ -5,10 +5,10 @@ from __future__ import annotations
 from preheat.errors import InputError
 from preheat.spec.importers.cookbook.axes import Playground
 from preheat.spec.importers.cookbook.entry import Entry
-from preheat.spec.importers.cookbook.launch import Launch, env_in, flags_in
+from preheat.spec.importers.cookbook.launch import Invocation, env_in, flags_in
 
 
-def hicache(launch: Launch, ground: Playground) -> Launch:
+def hicache(launch: Invocation, ground: Playground) -> Invocation:
     """Choosing a backend or a write policy turns the cache on."""
     picks = {name: pick.value for name, pick in ground.picked("hicache").items()}
     if not picks:
@@ -18,8 +18,8 @@ def hicache(launch: Launch, ground: Playground) -> Launch:
     policy = picks.get("hicacheWritePolicy") or launch.flags.value("hicache-write-policy")
     if axis["showWhen"].is_function:
         return _retuned(launch, backend, policy)
-    required = Launch(flags_in(axis["requiredFlags"].texts), env_in(axis["requiredEnv"].texts))
-    for owned in (required, *map(Launch.of, axis["backends"].entries)):
+    required = Invocation(flags_in(axis["requiredFlags"].texts), env_in(axis["requiredEnv"].texts))
+    for owned in (required, *map(Invocation.of, axis["backends"].entries)):
         launch = launch.without(*(flag.spelling for flag in owned.flags)).without_env(*owned.env)
     launch = launch.without("--enable-hierarchical-cache", "--hicache-")
     if picks.get("hicache") == "off":
@@ -28,10 +28,10 @@ def hicache(launch: Launch, ground: Playground) -> Launch:
         return launch
     backend = backend or axis["defaultBackend"].text
     launch = launch.with_flags(*_flags(axis, ground, backend, policy))
-    return launch.plus(Launch.of(axis["backends"].option(backend))).plus(required)
+    return launch.plus(Invocation.of(axis["backends"].option(backend))).plus(required)
 
 
-def _retuned(launch: Launch, backend: str | None, policy: str | None) -> Launch:
+def _retuned(launch: Invocation, backend: str | None, policy: str | None) -> Invocation:
     """Where an overlay has set the cache up, its sizes and layout stay."""
     settings = {"--hicache-storage-backend": backend, "--hicache-write-policy": policy}
     return launch.with_flags(*(f"{flag} {value}" for flag, value in settings.items() if value))

@@ -12,7 +12,7 @@ from preheat.spec.flags import Flags
 from preheat.spec.hardware import HARDWARE
 from preheat.spec.importers.cookbook.cells import node_count
 from preheat.spec.importers.cookbook.entry import Entry, Facts
-from preheat.spec.importers.cookbook.launch import Launch, shell_words
+from preheat.spec.importers.cookbook.launch import Invocation, shell_words
 from preheat.spec.importers.cookbook.server import Server
 from preheat.spec.importers.imported import structural_keys
 from preheat.spec.importers.mounts import extra_mounts
@@ -49,7 +49,7 @@ def server_keys(
     notes += [f"{word} needs a value of your own" for word in words if _TO_FILL_IN.search(word)]
     keys = structural_keys(flags.without("model"), notes)
     written = keys.get("required_nodes") or node_count(server.cell)
-    keys["required_nodes"] = _nodes(written, Launch(flags), server.selection["hw"], notes)
+    keys["required_nodes"] = _nodes(written, Invocation(flags), server.selection["hw"], notes)
     keys["env"] = _env(server.launch.env, values, notes)
     withhold_secrets(keys, notes)
     return model, keys
@@ -123,7 +123,7 @@ def _env(env: Mapping[str, str], values: Mapping[str, str], notes: list[str]) ->
     return carried
 
 
-def _nodes(written: int, launch: Launch, hardware: str, notes: list[str]) -> int:
+def _nodes(written: int, launch: Invocation, hardware: str, notes: list[str]) -> int:
     """The cell's count, unless a knob has left its GPUs unable to spread over that many nodes."""
     replicas = 1 if launch.flags.has("enable-dp-attention") else launch.size("data-parallel-size")
     gpus = launch.size("tensor-parallel-size") * launch.size("pipeline-parallel-size") * replicas

@@ -37,16 +37,16 @@ def env_in(assignments: Iterable[str]) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Launch:
+class Invocation:
     flags: Flags = field(default_factory=Flags)
     env: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, holder: Entry, *arguments: object) -> Launch:
+    def of(cls, holder: Entry, *arguments: object) -> Invocation:
         flags, env = (holder[key].given(*arguments).texts for key in ("flags", "env"))
         return cls(flags_in(flags), env_in(env))
 
-    def same_as(self, other: Launch) -> bool:
+    def same_as(self, other: Invocation) -> bool:
         ours, theirs = ({(flag.name, flag.values) for flag in each.flags} for each in (self, other))
         return ours == theirs and self.env == other.env
 
@@ -59,23 +59,23 @@ class Launch:
         older = self.flags.has("enable-dp-attention")
         return self.size("data-parallel-size" if older else "attn-dp-size")
 
-    def without(self, *spellings: str) -> Launch:
+    def without(self, *spellings: str) -> Invocation:
         """In every spelling. One that ends in `-` or `*` stands for all that start so."""
         starts = tuple(each.strip("*").lstrip("-") for each in spellings if each.endswith(("-", "*")))
         names = {flag_name(each) for each in spellings}
         kept = (flag for flag in self.flags if flag.name not in names and not flag.name.startswith(starts))
         return replace(self, flags=Flags(tuple(kept)))
 
-    def without_env(self, *names: str) -> Launch:
+    def without_env(self, *names: str) -> Invocation:
         return replace(self, env={name: value for name, value in self.env.items() if name not in names})
 
-    def with_flags(self, *fragments: str) -> Launch:
-        return self.plus(Launch(flags_in(fragments)))
+    def with_flags(self, *fragments: str) -> Invocation:
+        return self.plus(Invocation(flags_in(fragments)))
 
-    def with_size(self, spelling: str, size: str) -> Launch:
+    def with_size(self, spelling: str, size: str) -> Invocation:
         """Keeps the spelling that is already in use."""
         written = next((flag.spelling for flag in self.flags.named(flag_name(spelling))), spelling)
         return self.with_flags(f"{written} {size}")
 
-    def plus(self, other: Launch) -> Launch:
-        return Launch(self.flags.overridden(other.flags), {**self.env, **other.env})
+    def plus(self, other: Invocation) -> Invocation:
+        return Invocation(self.flags.overridden(other.flags), {**self.env, **other.env})

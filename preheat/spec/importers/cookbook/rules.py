@@ -6,14 +6,14 @@ from collections.abc import Mapping
 
 from preheat.spec.importers.cookbook.entry import Entry, Facts
 from preheat.spec.importers.cookbook.knobs import Knob, Pick
-from preheat.spec.importers.cookbook.launch import Launch
+from preheat.spec.importers.cookbook.launch import Invocation
 
 _SIZES = {"tp": "tensor-parallel-size", "cp": "attn-cp-size", "ep": "expert-parallel-size"}
 _ONLY = {"requiresHw": "hw", "onlyHw": "hw"}
 _EXCEPT = {"excludesHw": "hw", "excludesStrategy": "strategy"}
 
 
-def facts_of(launch: Launch, selection: Facts, knobs: Mapping[str, Knob]) -> Facts:
+def facts_of(launch: Invocation, selection: Facts, knobs: Mapping[str, Knob]) -> Facts:
     """What a rule can test."""
     algorithm = launch.flags.value("speculative-algorithm")
     preset = in_effect(knobs["speculative"], launch) if "speculative" in knobs else None
@@ -29,7 +29,7 @@ def facts_of(launch: Launch, selection: Facts, knobs: Mapping[str, Knob]) -> Fac
     }
 
 
-def in_effect(knob: Knob, launch: Launch) -> str | None:
+def in_effect(knob: Knob, launch: Invocation) -> str | None:
     """The option that the flags already amount to."""
     if knob.name in (*_SIZES, "dpAttn") and knob.axis in ("attention", "moe"):
         size = launch.size(_SIZES[knob.name]) if knob.name in _SIZES else launch.attention_dp
@@ -38,7 +38,7 @@ def in_effect(knob: Knob, launch: Launch) -> str | None:
     algorithm = launch.flags.value("speculative-algorithm") if knob.axis == "speculative" else None
     scores: dict[str, int] = {}
     for word, option in knob.options.items():
-        flags = Launch().flags if option["flags"].is_function else Launch.of(option).flags
+        flags = Invocation().flags if option["flags"].is_function else Invocation.of(option).flags
         if flags.items and all((flag.name, flag.values) in present for flag in flags):
             scores[word] = len(flags.items)
         elif algorithm and flags.value("speculative-algorithm") == algorithm:

@@ -12,7 +12,7 @@ from preheat.spec.importers.cookbook.disaggregation import role_flags
 from preheat.spec.importers.cookbook.entry import Entry, Facts
 from preheat.spec.importers.cookbook.hicache import hicache
 from preheat.spec.importers.cookbook.knobs import Knob, Pick, Picks, options_of, word_for
-from preheat.spec.importers.cookbook.launch import Launch
+from preheat.spec.importers.cookbook.launch import Invocation
 from preheat.spec.importers.cookbook.rules import facts_of, forbidden, in_effect, objection, shown
 
 _STEPS = (
@@ -25,7 +25,7 @@ _STEPS = (
 class Server:
     cell: Entry
     selection: Facts
-    launch: Launch
+    launch: Invocation
     verified: bool
 
 
@@ -36,11 +36,11 @@ def server_for(
     entry = config["resolveRecipe"].given(cell.entry.value, selection) or cell.entry
     if entry["redirect"]:
         raise InputError(f"the cell holds no command. It says: {entry['warn'].given(selection).text}")
-    base = Launch.of(entry, selection)
+    base = Invocation.of(entry, selection)
     for option in overlays:
         base = base.without(*option["stripPrefixes"].given(selection).texts)
     for option in overlays:
-        base = base.plus(Launch.of(option, selection))
+        base = base.plus(Invocation.of(option, selection))
     defaults = [row["id"].text for row in config["overlayDims"].entries if shown(row, selection)]
     if defaults := [name for name in defaults if name not in (*picks, "pdMode")]:
         notes.append(f"the config's defaults: {' '.join(f'{name}={selection[name]}' for name in defaults)}")
@@ -82,7 +82,7 @@ def _overlaid(config: Entry, match: Facts, picks: Picks) -> tuple[Facts, list[En
     return selection, options
 
 
-def _within_the_rules(launch: Launch, before: Facts, ground: axes.Playground) -> Launch:
+def _within_the_rules(launch: Invocation, before: Facts, ground: axes.Playground) -> Invocation:
     facts, rows = ground.facts(launch), ground.rows(launch)
     for pick in ground.picks.values():
         if reason := objection(pick, facts, ground.knobs, rows):
@@ -97,7 +97,7 @@ def _within_the_rules(launch: Launch, before: Facts, ground: axes.Playground) ->
     return launch
 
 
-def _inherited(launch: Launch, knob: Knob, before: Facts, facts: Facts, notes: list[str]) -> Launch:
+def _inherited(launch: Invocation, knob: Knob, before: Facts, facts: Facts, notes: list[str]) -> Invocation:
     """A knob can break a rule about something that the cell already has."""
     word = in_effect(knob, launch)
     option = Pick(knob, word_for(word)).option
@@ -106,7 +106,7 @@ def _inherited(launch: Launch, knob: Knob, before: Facts, facts: Facts, notes: l
     if word is None or not reason or any(forbidden(each, before) for each in rules):
         return launch
     if knob.axis == "flagSelects" and not forbidden(option, {**facts, "pdMode": before["pdMode"]}):
-        flags = Launch.of(option).flags
+        flags = Invocation.of(option).flags
         notes.append(f"left {' '.join(flags.words)} out of {facts['pdMode']}: {reason}")
         return launch.without(*(flag.spelling for flag in flags))
     raise InputError(f"the cell has {knob.name}={word}: {reason}", hint=f"Set {knob.name} too.")
