@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from preheat import moved
+from preheat.spec import vocabulary
 
 if TYPE_CHECKING:
     from preheat.errors import InputError, PreheatError, Refused
@@ -83,4 +84,11 @@ if not TYPE_CHECKING:
         return sorted({*globals(), *__all__})
 
 
+def _vocabulary_of(engine: str | None) -> vocabulary.Vocabulary:
+    from preheat.engines import whole_vocabulary
+
+    return whole_vocabulary(engine)
+
+
 moved.install()
+vocabulary.provide(_vocabulary_of)

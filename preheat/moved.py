@@ -139,6 +139,7 @@ NAMES = {
     "stages.switch": {"Action": "state.records.Action"},
     "spec.cluster": {"Node": "spec.cluster.NodeEntry"},
     "spec.importers.cookbook.launch": {"Launch": "spec.importers.cookbook.launch.Invocation"},
+    "spec.structure": {"OWNED_FLAGS": "engines.vllm.OWNED_FLAGS"},
     "stages.checks.holder": {"Holder": "preflight.checks.occupant.Occupant"},
     "stages.examination": {
         "Examination": "preflight.doctor.Checked",

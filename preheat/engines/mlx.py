@@ -8,6 +8,7 @@ from types import MappingProxyType
 from preheat.engines.protocol import Abilities, Engine, Launch, Locate, PrivateFile, Seat, Shape, authority
 from preheat.spec.flags import Flag, Flags
 from preheat.spec.hardware import Hardware
+from preheat.spec.vocabulary import Vocabulary
 
 _HOST_FILE = "mlx-hosts.json"
 
@@ -27,6 +28,7 @@ class _Mlx(Engine):
     ignore_eos = False
     token_prompts = False
     flush_path = None
+    vocabulary = Vocabulary(owned={"host": "host", "port": "port"}, borrows=("vllm", "sglang"))
 
     def gpus(self, tensor: int, pipeline: int, flags: Flags) -> tuple[int, int]:
         return tensor * pipeline, tensor * pipeline

@@ -10,6 +10,7 @@ from typing import Literal, Protocol
 from preheat.spec.flags import Flags
 from preheat.spec.hardware import Hardware
 from preheat.spec.structure import whole_number
+from preheat.spec.vocabulary import Vocabulary
 
 Task = Literal["generate", "embed", "rerank"]
 Locate = Callable[[str, str | None], str | None]
@@ -100,7 +101,7 @@ class Engine(Protocol):
     one_gpu_a_node: bool
     disaggregates: bool
     key_env: str | None
-    """The variable that holds the endpoint's key, for an engine that reads one."""
+    """The variable that holds the endpoint's key, for an engine that reads one. One of its `credentials`."""
     env: Mapping[str, str]
     caches: Mapping[str, str]
     """Variable to its folder in the JIT cache."""
@@ -112,6 +113,7 @@ class Engine(Protocol):
     token_prompts: bool
     flush_path: str | None
     """A POST here empties the prefix cache."""
+    vocabulary: Vocabulary = Vocabulary(borrows=("vllm", "sglang"))
 
     def gpus(self, tensor: int, pipeline: int, flags: Flags) -> tuple[int, int]:
         """How many GPUs the group takes, and how many of them share one copy of the weights."""

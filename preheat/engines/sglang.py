@@ -23,7 +23,34 @@ from preheat.engines.protocol import (
 )
 from preheat.spec.flags import Flag, Flags
 from preheat.spec.hardware import Hardware
+from preheat.spec.vocabulary import Vocabulary
 
+_VOCABULARY = Vocabulary(
+    aliases={
+        **dict.fromkeys(("--tp", "--tp-size"), "tensor-parallel-size"),
+        **dict.fromkeys(("--pp", "--pp-size"), "pipeline-parallel-size"),
+        **dict.fromkeys(("--dp", "--dp-size"), "data-parallel-size"),
+        **dict.fromkeys(("--ep", "--ep-size"), "expert-parallel-size"),
+        "--attention-data-parallel-size": "attn-dp-size",
+        "--attention-context-parallel-size": "attn-cp-size",
+        "--moe-data-parallel-size": "moe-dp-size",
+        "--nccl-init-addr": "dist-init-addr",
+        "--model-path": "model",
+        "--speculative-algo": "speculative-algorithm",
+        "--speculative-draft-model": "speculative-draft-model-path",
+    },
+    abbreviations={"tensor-": "tensor-parallel-size", "pipeline-": "pipeline-parallel-size"},
+    owned={
+        "tensor_parallel_size": "tensor-parallel-size",
+        "pipeline_parallel_size": "pipeline-parallel-size",
+        "required_nodes": "nnodes",
+        "host": "host",
+        "port": "port",
+    },
+    meeting={"node_rank": "node-rank", "rendezvous": "dist-init-addr"},
+    hub_flags=("tokenizer-path", "lora-paths"),
+    borrows=("vllm",),
+)
 _ATTENTION_DP_PORTS = (1, 2, 3, 4, 5, 6, 13)
 _KEY_FILE = "api-key.yaml"
 
@@ -57,6 +84,7 @@ class _Sglang(Engine):
     ignore_eos = True
     token_prompts = True
     flush_path = "/flush_cache"
+    vocabulary = _VOCABULARY
 
     def gpus(self, tensor: int, pipeline: int, flags: Flags) -> tuple[int, int]:
         return tensor * pipeline * _replicas(flags), tensor * pipeline

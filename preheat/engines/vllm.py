@@ -24,7 +24,41 @@ from preheat.engines.protocol import (
 )
 from preheat.spec.flags import Flag, Flags
 from preheat.spec.hardware import Hardware
+from preheat.spec.vocabulary import Vocabulary
 
+OWNED_FLAGS = {
+    "tensor_parallel_size": "tensor-parallel-size",
+    "pipeline_parallel_size": "pipeline-parallel-size",
+    "required_nodes": "nnodes",
+    "host": "host",
+    "port": "port",
+    "distributed_backend": "distributed-executor-backend",
+}
+_VOCABULARY = Vocabulary(
+    aliases={
+        "-tp": "tensor-parallel-size",
+        "-pp": "pipeline-parallel-size",
+        "-dp": "data-parallel-size",
+        "-dpl": "data-parallel-size-local",
+        "-ep": "enable-expert-parallel",
+        "-pcp": "prefill-context-parallel-size",
+        "-dcp": "decode-context-parallel-size",
+        "-asc": "api-server-count",
+        "-n": "nnodes",
+        "-r": "node-rank",
+        "-q": "quantization",
+        "-sc": "speculative-config",
+        "-cc": "compilation-config",
+    },
+    abbreviations={"tensor-": "tensor-parallel-size", "pipeline-": "pipeline-parallel-size"},
+    owned=OWNED_FLAGS,
+    meeting={"node_rank": "node-rank", "head": "master-addr", "rendezvous_port": "master-port"},
+    refused={"headless": "preheat adds it to every rank but the first"},
+    hub_flags=("tokenizer", "hf-config-path", "generation-config", "lora-modules"),
+    credentials=("VLLM_API_KEY",),
+    negates=True,
+    borrows=("sglang",),
+)
 _DATA_PARALLEL_PORT = 29550
 
 
@@ -57,6 +91,7 @@ class _Vllm(Engine):
     token_prompts = True
     # /reset_prefix_cache exists only in development mode.
     flush_path = None
+    vocabulary = _VOCABULARY
 
     def gpus(self, tensor: int, pipeline: int, flags: Flags) -> tuple[int, int]:
         copy = tensor * pipeline * size(flags, "prefill-context-parallel-size")

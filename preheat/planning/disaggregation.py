@@ -66,7 +66,7 @@ def router_rank(setting: Setting, groups: Sequence[Seated], ports: Ports, port: 
     if setting.key_secret:
         env[API_KEY] = Reference(secret=setting.key_secret)
     own = {"host": setting.host, "port": port, "node_rank": 0, "head_ip": site.address}
-    environment = resolved(env, fields_of(setting, site) | own)
+    environment = resolved(env, fields_of(setting, site) | own, setting.engine.name)
     spec = RankSpec(
         node=site.node.name,
         role="router",

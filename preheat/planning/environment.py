@@ -11,16 +11,9 @@ from preheat.planning.storage import JIT
 from preheat.secrets import HUB_TOKEN
 from preheat.spec.recipe import Recipe, hub_name
 from preheat.spec.values import Env, Reference
+from preheat.spec.vocabulary import vocabulary_of
 
-_CREDENTIALS = (HUB_TOKEN, "HUGGING_FACE_HUB_TOKEN", "VLLM_API_KEY")
-_HUB_FLAGS = (
-    "tokenizer",
-    "tokenizer-path",
-    "hf-config-path",
-    "generation-config",
-    "lora-modules",
-    "lora-paths",
-)
+_HUB_CREDENTIALS = (HUB_TOKEN, "HUGGING_FACE_HUB_TOKEN")
 
 
 @dataclass(frozen=True)
@@ -43,7 +36,8 @@ def engine_defaults(engine: Engine, shape: Shape) -> Env:
 
 def other_repos(shape: Shape) -> list[str]:
     """Hub repos that the flags name, and that the engine would fetch itself."""
-    values = (value.rpartition("=")[2] for flag in shape.flags.named(*_HUB_FLAGS) for value in flag.values)
+    flags = shape.flags.named(*shape.flags.vocabulary.hub_flags)
+    values = (value.rpartition("=")[2] for flag in flags for value in flag.values)
     return [value for value in values if hub_name(value)]
 
 
@@ -51,11 +45,12 @@ def mount_env(recipe: Recipe) -> Env:
     return {mount.env: mount.container for mount in recipe.extra_mounts if mount.env}
 
 
-def resolved(env: Env, fields: Mapping[str, object]) -> Environment:
+def resolved(env: Env, fields: Mapping[str, object], engine: str | None = None) -> Environment:
+    credentials = (*_HUB_CREDENTIALS, *vocabulary_of(engine).credentials)
     plain, secret = {}, {}
     for name, value in sorted(env.items()):
         if not isinstance(value, Reference):
-            if name in _CREDENTIALS and value:
+            if name in credentials and value:
                 raise ValueError(
                     f'env.{name}: a value here would be stored on the nodes; write {{ secret = "{name}" }} '
                     f"in the recipe, and export {name}"

@@ -140,7 +140,7 @@ def _environment(
         "node_rank": seat.rank,
         "head_ip": seat.addresses[0],
     }
-    return resolved(env, fields), tuple(name for name in variables if name not in chosen)
+    return resolved(env, fields, engine.name), tuple(name for name in variables if name not in chosen)
 
 
 def fields_of(setting: Setting, site: Site) -> dict[str, object]:

@@ -12,7 +12,7 @@ from preheat.planning.storage import Storage
 from preheat.planning.topology import Team
 from preheat.spec.cluster import Cluster, NodeSettings
 
-# SGLang takes up to 13 ports after its rendezvous port, and MLX one for each rank.
+# An engine may take this many ports, from its rendezvous port on.
 _RENDEZVOUS_SPAN = 20
 
 
@@ -69,8 +69,10 @@ def seat(
         own, free = tuple(free[: team.shape.nodes]), free[team.shape.nodes :]
         head = own[0].node
         if team.head and team.shape.nodes > 1 and team.head != own[0].address:
+            meeting = team.shape.flags.vocabulary.meeting
+            flags = " or ".join(f"--{meeting[each]}" for each in ("head", "rendezvous") if each in meeting)
             raise ValueError(
-                f"args: the rendezvous address (--master-addr or --dist-init-addr) says {team.head}, "
+                f"args: the rendezvous address ({flags}) says {team.head}, "
                 f"but the first node, {head.name}, is {own[0].address}; remove it"
             )
         http = tuple(ports.take(site.node, team.port) for site in own)

@@ -46,7 +46,7 @@ class Team:
 
 
 def shared_structure(recipe: Recipe) -> Structure:
-    return settle(dict(recipe), Flags.parse(recipe.args))
+    return settle(dict(recipe), Flags.parse(recipe.args, recipe.engine))
 
 
 def divisions(recipe: Recipe) -> list[Division]:
@@ -70,7 +70,7 @@ def _role_divisions(
     counts: Counter[str] = Counter()
     for group in groups:
         try:
-            own = settle(dict(group), Flags.parse(group.args))
+            own = settle(dict(group), Flags.parse(group.args, shared.flags.engine))
         except ValueError as error:
             raise ValueError(f"{role}.{error}") from None
         merged = replace(
@@ -117,7 +117,8 @@ def _team(division: Division, recipe: Recipe, cluster: Cluster, engine: Engine) 
         sizes += f" x {gpus // (tensor * pipeline)} from args"
     nodes = _node_count(given.nodes, gpus, slots, sizes, hardware.name)
     if given.node_rank is not None and (given.node_rank or nodes > 1):
-        raise ValueError("args: remove --node-rank; preheat gives each node its own")
+        flag = given.flags.vocabulary.meeting["node_rank"]
+        raise ValueError(f"args: remove --{flag}; preheat gives each node its own")
     model = (hub_name(recipe.model) or (recipe.model,))[0]
     backend = "mp" if given.backend == "ray" else given.backend
     shape = Shape(

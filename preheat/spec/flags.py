@@ -5,46 +5,16 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+
+from preheat.spec.vocabulary import Vocabulary, vocabulary_of
 
 _FLAG = re.compile(r"(--?[A-Za-z][^\s=]*)(?:=(.*))?", re.DOTALL)
-_SPELLINGS = {
-    "tensor-parallel-size": ("-tp", "--tp", "--tp-size"),
-    "pipeline-parallel-size": ("-pp", "--pp", "--pp-size"),
-    "data-parallel-size": ("-dp", "--dp", "--dp-size"),
-    "data-parallel-size-local": ("-dpl",),
-    "expert-parallel-size": ("--ep", "--ep-size"),
-    "enable-expert-parallel": ("-ep",),
-    "prefill-context-parallel-size": ("-pcp",),
-    "decode-context-parallel-size": ("-dcp",),
-    "attn-dp-size": ("--attention-data-parallel-size",),
-    "attn-cp-size": ("--attention-context-parallel-size",),
-    "moe-dp-size": ("--moe-data-parallel-size",),
-    "api-server-count": ("-asc",),
-    "nnodes": ("-n",),
-    "node-rank": ("-r",),
-    "dist-init-addr": ("--nccl-init-addr",),
-    "model": ("--model-path",),
-    "quantization": ("-q",),
-    "speculative-config": ("-sc",),
-    "speculative-algorithm": ("--speculative-algo",),
-    "speculative-draft-model-path": ("--speculative-draft-model",),
-    "compilation-config": ("-cc",),
-}
-_NAMES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings}
-# Both engines' parsers take any unambiguous start of a long flag.
-_ABBREVIATED = {"tensor-": "tensor-parallel-size", "pipeline-": "pipeline-parallel-size"}
 
 
-def flag_name(spelling: str) -> str:
-    """One name for every spelling: `-tp` and `--tensor_parallel_size` give `tensor-parallel-size`."""
-    head, dot, field = spelling.partition(".")
-    head = head.replace("_", "-")
-    name = _NAMES.get(head, head.lstrip("-"))
-    for start, whole in _ABBREVIATED.items():
-        if name.startswith(start) and whole.startswith(name):
-            name = whole
-    return name + dot + field
+def flag_name(spelling: str, engine: str | None = None) -> str:
+    """One name for every spelling that the engine has for a flag."""
+    return vocabulary_of(engine).name_of(spelling)
 
 
 @dataclass(frozen=True)
@@ -55,10 +25,11 @@ class Flag:
     values: tuple[str, ...] = ()
     joined: bool = False
     """Written as `--flag=value`."""
+    engine: str | None = field(default=None, compare=False)
 
     @property
     def name(self) -> str:
-        return flag_name(self.spelling)
+        return flag_name(self.spelling, self.engine)
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -73,16 +44,24 @@ class Flag:
 @dataclass(frozen=True)
 class Flags:
     items: tuple[Flag, ...] = ()
+    engine: str | None = field(default=None, compare=False)
+    """Whose vocabulary names every item. By default that of the first item that has one."""
+
+    def __post_init__(self) -> None:
+        engine = self.engine or next((flag.engine for flag in self.items if flag.engine), None)
+        object.__setattr__(self, "engine", engine)
+        object.__setattr__(self, "items", tuple(replace(flag, engine=engine) for flag in self.items))
 
     @classmethod
-    def parse(cls, words: Iterable[str]) -> Flags:
+    def parse(cls, words: Iterable[str], engine: str | None = None) -> Flags:
         found: list[tuple[str, list[str], bool]] = [("", [], False)]
         for word in words:
             if match := _FLAG.fullmatch(word):
                 found.append((match[1], [] if match[2] is None else [match[2]], match[2] is not None))
             else:
                 found[-1][1].append(word)
-        return cls(tuple(Flag(name, tuple(rest), joined) for name, rest, joined in found if name or rest))
+        items = tuple(Flag(name, tuple(rest), joined) for name, rest, joined in found if name or rest)
+        return cls(items, engine)
 
     def __iter__(self) -> Iterator[Flag]:
         return iter(self.items)
@@ -90,6 +69,10 @@ class Flags:
     @property
     def words(self) -> tuple[str, ...]:
         return tuple(word for flag in self for word in flag.words)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return vocabulary_of(self.engine)
 
     def named(self, *names: str) -> tuple[Flag, ...]:
         return tuple(flag for flag in self if flag.name in names)
@@ -103,16 +86,19 @@ class Flags:
         return copies[-1].values[0] if copies and copies[-1].values else None
 
     def without(self, *names: str) -> Flags:
-        return Flags(tuple(flag for flag in self if flag.name not in names))
+        return Flags(tuple(flag for flag in self if flag.name not in names), self.engine)
 
     def overridden(self, others: Iterable[Flag]) -> Flags:
         """Each of the others takes the place of every copy of itself, `--no-` forms included."""
-        added = tuple(others)
+        added = Flags(tuple(others), self.engine)
         names = {flag.name.removeprefix("no-") for flag in added if flag.spelling}
-        return Flags((*(flag for flag in self if flag.name.removeprefix("no-") not in names), *added))
+        kept = (flag for flag in self if flag.name.removeprefix("no-") not in names)
+        return Flags((*kept, *added), self.engine)
 
     def with_default(self, spelling: str, *values: str) -> Flags:
-        return self if self.has(flag_name(spelling)) else Flags((*self.items, Flag(spelling, values)))
+        if self.has(flag_name(spelling, self.engine)):
+            return self
+        return Flags((*self.items, Flag(spelling, values)), self.engine)
 
 
 def checked_args(words: tuple[str, ...]) -> tuple[str, ...]:

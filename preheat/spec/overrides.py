@@ -11,25 +11,25 @@ from preheat.errors import InputError
 from preheat.spec.flags import Flag, Flags, flag_name
 from preheat.spec.reading import validated
 from preheat.spec.recipe import Recipe
-from preheat.spec.structure import OWNED_FLAGS
 from preheat.spec.suggest import nearest
 from preheat.spec.values import WrittenFloat
+from preheat.spec.vocabulary import vocabulary_of
 
 _SOURCE = "the command line"
-_OWNED_KEYS = {flag: key for key, flag in OWNED_FLAGS.items()}
 
 
 def overridden(recipe: Recipe, sets: Sequence[str], env: Sequence[str], image: str | None) -> Recipe:
     settings = [_pair("--set", setting) for setting in sets]
+    engine = str(_typed(dict(settings).get("engine", recipe.engine))).strip()
     table = recipe.model_dump(mode="json", exclude_unset=True)
     for key, value in settings:
-        if _field(key):
-            _set_field(table, key, value)
+        if _field(key, engine):
+            _set_field(table, key, value, engine)
     # Flags and variables go into tables that the keys may just have replaced.
     table = validated(Recipe, table, _SOURCE).model_dump(mode="json", exclude_unset=True)
     for key, value in settings:
-        if not _field(key):
-            _set_flag(table, key, value)
+        if not _field(key, engine):
+            _set_flag(table, key, value, engine)
     for name, value in (_pair("--env", setting) for setting in env):
         table.setdefault("env", {})[name] = value
         for group in _groups(table):
@@ -52,19 +52,20 @@ def _pair(option: str, setting: str) -> tuple[str, str]:
     return key.strip(), value
 
 
-def _field(key: str) -> str | None:
+def _field(key: str, engine: str) -> str | None:
     """The recipe's key that a setting is for. None for an engine flag."""
-    name = flag_name(key if key.startswith("-") else f"--{key}")
-    field = _OWNED_KEYS.get(name, key.partition(".")[0].replace("-", "_"))
+    name = flag_name(key if key.startswith("-") else f"--{key}", engine)
+    owners = {flag: field for field, flag in vocabulary_of(engine).owned.items()}
+    field = owners.get(name, key.partition(".")[0].replace("-", "_"))
     return field if field in Recipe.model_fields else None
 
 
-def _set_field(table: dict[str, Any], key: str, value: str) -> None:
-    field, *inner = _field(key) or key, *key.split(".")[1:]
-    if field in OWNED_FLAGS:
-        table["args"] = _flags(table).without(OWNED_FLAGS[field]).words
+def _set_field(table: dict[str, Any], key: str, value: str, engine: str) -> None:
+    field, *inner = _field(key, engine) or key, *key.split(".")[1:]
+    if flag := vocabulary_of(engine).owned.get(field):
+        table["args"] = _flags(table, engine).without(flag).words
     if field == "model":
-        table["args"] = _flags(table).without("", "model", "revision").words
+        table["args"] = _flags(table, engine).without("", "model", "revision").words
     _set_key(
         table, [field, *(inner if field == "env" else (step.replace("-", "_") for step in inner))], value
     )
@@ -96,19 +97,19 @@ def _typed(value: str) -> object:
     return value
 
 
-def _flags(table: dict[str, Any]) -> Flags:
+def _flags(table: dict[str, Any], engine: str) -> Flags:
     words = table.get("args", ())
     if not isinstance(words, list | tuple):
         raise InputError('--set: args should be a list, such as args=["--enforce-eager"]')
-    return Flags.parse(map(str, words))
+    return Flags.parse(map(str, words), engine)
 
 
-def _set_flag(table: dict[str, Any], key: str, value: str) -> None:
+def _set_flag(table: dict[str, Any], key: str, value: str, engine: str) -> None:
     head, dot, rest = key.partition(".")
     spelling = key if key.startswith("-") else f"--{head.replace('_', '-')}{dot}{rest}"
     if not re.fullmatch(r"--?[A-Za-z][\w.+-]*", spelling):
         raise InputError(f"--set: {key!r} is neither a recipe key nor a flag")
-    flags, name = _flags(table), flag_name(spelling)
+    flags, name = _flags(table, engine), flag_name(spelling, engine)
     if flags.has(name):
         spelling = flags.named(name)[-1].spelling
     elif not key.startswith("-"):
@@ -116,12 +117,12 @@ def _set_flag(table: dict[str, Any], key: str, value: str) -> None:
     copies = (name, f"no-{name}", name.removeprefix("no-"))
     flags = flags.without(*copies)
     for group in _groups(table):
-        group["args"] = _flags(group).without(*copies).words
+        group["args"] = _flags(group, engine).without(*copies).words
     if value.lower() == "true" and not dot:
         flags = flags.overridden([Flag(spelling)])
     elif value.lower() == "false" and not dot:
-        # Many of vLLM's switches are on by default, so leaving one out does not turn it off.
-        if table.get("engine") == "vllm" and not name.startswith(("no-", "disable-")):
+        # A switch may be on by default, so leaving it out does not turn it off.
+        if flags.vocabulary.negates and not name.startswith(("no-", "disable-")):
             flags = flags.overridden([Flag(f"--no-{name}")])
     elif value:
         flags = flags.overridden([Flag(spelling, (value,))])

@@ -111,7 +111,7 @@ class Recipe(Table):
     """What to serve."""
 
     engine: Annotated[Line, BeforeValidator(_lower)]
-    """`vllm`, `sglang` or `mlx`, in any case."""
+    """One of the [engines](#engines), in any case."""
     model: Annotated[Line, AfterValidator(_model)]
     """`org/name`, `org/name@revision`, or an absolute path on the nodes."""
     name: Annotated[Text, AfterValidator(_title)] | None = None
@@ -145,7 +145,7 @@ class Recipe(Table):
     host: Line | None = None
     """The address to listen on. By default `0.0.0.0`."""
     port: Port | None = None
-    """By default 8000 for vLLM, 30000 for SGLang, 8080 for MLX, and 8000 for a router."""
+    """By default the [engine's own](#engines), or 8000 for a router."""
     entrypoint: Command | None = None
     """The engine's command. By default the image's own, or the engine's usual one if the image has none."""
     args: Args = ()
@@ -166,7 +166,7 @@ class Recipe(Table):
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
-        settle(dict(self), Flags.parse(self.args))
+        settle(dict(self), Flags.parse(self.args, self.engine))
         if self.mods.commands and not self.entrypoint:
             raise ValueError(
                 "mods need an entrypoint, as the engine is started after them; "

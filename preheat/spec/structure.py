@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
 from preheat.spec.flags import Flag, Flags
 
-OWNED_FLAGS: Mapping[str, str] = {
-    "tensor_parallel_size": "tensor-parallel-size",
-    "pipeline_parallel_size": "pipeline-parallel-size",
-    "required_nodes": "nnodes",
-    "host": "host",
-    "port": "port",
-    "distributed_backend": "distributed-executor-backend",
-}
-_RENDEZVOUS = ("master-addr", "master-port", "dist-init-addr")
 _Value = TypeVar("_Value")
 
 
@@ -39,31 +31,37 @@ class Structure:
 
 def settle(keys: Mapping[str, object], flags: Flags) -> Structure:
     """Take the launcher's flags out of `args`. Raises ValueError where two copies disagree."""
-    if flags.has("headless"):
-        raise ValueError("args: remove --headless; preheat adds it to every rank but the first")
-    flags = _split_rendezvous(flags)
+    vocabulary = flags.vocabulary
+    for flag in flags.named(*vocabulary.refused):
+        raise ValueError(f"args: remove --{flag.name}; {vocabulary.refused[flag.name]}")
+    names = {**vocabulary.owned, **vocabulary.meeting}
+    copies = defaultdict(list, {setting: list(flags.named(name)) for setting, name in names.items()})
+    for flag in copies["rendezvous"]:
+        for setting, part in zip(("head", "rendezvous_port"), _host_and_port(flag), strict=True):
+            copies[setting].append(Flag(f"--{names.get(setting, flag.name)}", (part,)))
+    stated = {key: value for key, value in keys.items() if key not in vocabulary.meeting}
 
-    def number(key: str, name: str, low: int = 1, high: int = 1_000_000) -> int | None:
-        copies = [(flag.spelling, whole_number(flag, low, high)) for flag in flags.named(name)]
-        given = keys.get(key)
-        return _agreed(key, given if isinstance(given, int) else None, copies)
+    def number(setting: str, low: int = 1, high: int = 1_000_000) -> int | None:
+        given = stated.get(setting)
+        written = [(flag.spelling, whole_number(flag, low, high)) for flag in copies[setting]]
+        return _agreed(setting, given if isinstance(given, int) else None, written)
 
-    def text(key: str, name: str) -> str | None:
-        given = keys.get(key)
-        copies = [(flag.spelling, only_value(flag)) for flag in flags.named(name)]
-        return _agreed(key, given if isinstance(given, str) else None, copies)
+    def text(setting: str) -> str | None:
+        given = stated.get(setting)
+        written = [(flag.spelling, only_value(flag)) for flag in copies[setting]]
+        return _agreed(setting, given if isinstance(given, str) else None, written)
 
     return Structure(
-        tensor=number("tensor_parallel_size", "tensor-parallel-size"),
-        pipeline=number("pipeline_parallel_size", "pipeline-parallel-size"),
-        nodes=number("required_nodes", "nnodes"),
-        host=text("host", "host"),
-        port=number("port", "port", high=65535),
-        backend=_backend(keys.get("distributed_backend"), flags),
-        node_rank=number("", "node-rank", low=0),
-        head=text("", "master-addr"),
-        rendezvous_port=number("", "master-port", high=65000),
-        flags=flags.without(*OWNED_FLAGS.values(), "node-rank", *_RENDEZVOUS),
+        tensor=number("tensor_parallel_size"),
+        pipeline=number("pipeline_parallel_size"),
+        nodes=number("required_nodes"),
+        host=text("host"),
+        port=number("port", high=65535),
+        backend=_backend(stated.get("distributed_backend"), copies["distributed_backend"]),
+        node_rank=number("node_rank", low=0),
+        head=text("head"),
+        rendezvous_port=number("rendezvous_port", high=65000),
+        flags=flags.without(*names.values()),
     )
 
 
@@ -90,8 +88,8 @@ def _agreed(key: str, given: _Value | None, copies: list[tuple[str, _Value]]) ->
     return given
 
 
-def _backend(given: object, flags: Flags) -> str | None:
-    named = [only_value(flag).lower() for flag in flags.named("distributed-executor-backend")]
+def _backend(given: object, copies: list[Flag]) -> str | None:
+    named = [only_value(flag).lower() for flag in copies]
     if isinstance(given, str):
         named.insert(0, given)
     # Ray runs under mp, so those two agree.
@@ -100,12 +98,8 @@ def _backend(given: object, flags: Flags) -> str | None:
     return "ray" if "ray" in named else next(iter(named), None)
 
 
-def _split_rendezvous(flags: Flags) -> Flags:
-    """SGLang's one HOST:PORT, as the two flags that vLLM has for it."""
-    parts: list[Flag] = []
-    for flag in flags.named("dist-init-addr"):
-        host, colon, port = only_value(flag).rpartition(":")
-        if not colon:
-            raise ValueError(f"args: {flag.spelling} takes HOST:PORT; remove it and preheat sets it")
-        parts += [Flag("--master-addr", (host.strip("[]"),)), Flag("--master-port", (port,))]
-    return Flags((*flags, *parts))
+def _host_and_port(flag: Flag) -> tuple[str, str]:
+    host, colon, port = only_value(flag).rpartition(":")
+    if not colon:
+        raise ValueError(f"args: {flag.spelling} takes HOST:PORT; remove it and preheat sets it")
+    return host.strip("[]"), port
