@@ -7,12 +7,14 @@ import pkgutil
 from functools import cache, reduce
 from typing import Any, cast
 
+from preheat.engines.disaggregation import Disaggregator
 from preheat.engines.protocol import Engine
+from preheat.engines.sglang_router import SglangRouter
 from preheat.errors import InputError
 from preheat.spec.suggest import suggestion
 from preheat.spec.vocabulary import Vocabulary
 
-__all__ = ["Engine", "engine_named", "engine_or_defaults", "engines", "whole_vocabulary"]
+__all__ = ["Engine", "disaggregator_of", "engine_named", "engine_or_defaults", "engines", "whole_vocabulary"]
 
 
 @cache
@@ -33,6 +35,10 @@ def engine_or_defaults(name: str | None) -> Engine:
     """For a name that no engine has, such as one in a later release's record, only the defaults."""
     engine = engines().get((name or "").lower())
     return engine if engine and Engine in type(engine).__mro__ else cast(Engine, _WithDefaults(engine))
+
+
+def disaggregator_of(engine: Engine) -> Disaggregator:
+    return engine.disaggregator or SglangRouter()
 
 
 def whole_vocabulary(name: str | None) -> Vocabulary:

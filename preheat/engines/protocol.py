@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from preheat.engines.disaggregation import Disaggregator
 from preheat.spec.flags import Flags
 from preheat.spec.hardware import Hardware
 from preheat.spec.structure import whole_number
@@ -114,6 +115,8 @@ class Engine(Protocol):
     flush_path: str | None
     """A POST here empties the prefix cache."""
     vocabulary: Vocabulary = Vocabulary(borrows=("vllm", "sglang"))
+    disaggregator: Disaggregator | None = None
+    """An engine that `disaggregates` and has none of its own is served as SGLang is."""
 
     def gpus(self, tensor: int, pipeline: int, flags: Flags) -> tuple[int, int]:
         """How many GPUs the group takes, and how many of them share one copy of the weights."""

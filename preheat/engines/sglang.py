@@ -21,6 +21,7 @@ from preheat.engines.protocol import (
     size,
     token_count,
 )
+from preheat.engines.sglang_router import SglangRouter
 from preheat.spec.flags import Flag, Flags
 from preheat.spec.hardware import Hardware
 from preheat.spec.vocabulary import Vocabulary
@@ -62,6 +63,7 @@ class _Sglang(Engine):
     rendezvous_port = 20000
     one_gpu_a_node = False
     disaggregates = True
+    disaggregator = SglangRouter()
     key_env = None
     env = MappingProxyType({"SGLANG_WARMUP_TIMEOUT": BOOT_SECONDS})
     caches = MappingProxyType(

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from preheat.engines import Engine, engine_named
+from preheat.engines import Engine, disaggregator_of, engine_named
 from preheat.engines.protocol import Shape
 from preheat.spec.cluster import Cluster
 from preheat.spec.flags import Flags
@@ -15,8 +15,6 @@ from preheat.spec.hardware import hardware_named
 from preheat.spec.recipe import Recipe, hub_name
 from preheat.spec.structure import Structure, only_value, settle
 from preheat.spec.values import Env
-
-_ROLE_PORTS = {"prefill": (30000, 30335), "decode": (30100, 30435)}
 
 
 @dataclass(frozen=True)
@@ -129,7 +127,11 @@ def _team(division: Division, recipe: Recipe, cluster: Cluster, engine: Engine) 
         warnings += (
             'distributed_backend "ray" runs under "mp", which takes the same flags and needs no Ray',
         )
-    port, rendezvous_port = _ROLE_PORTS.get(division.role, (engine.port, engine.rendezvous_port))
+    port, rendezvous_port = (
+        (engine.port, engine.rendezvous_port)
+        if division.role == "serve"
+        else disaggregator_of(engine).role_ports[division.role]
+    )
     return Team(
         name=division.name,
         shape=shape,
