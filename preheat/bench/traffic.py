@@ -27,9 +27,15 @@ class Traffic(Record):
 
 
 def traffic_at(endpoint: Endpoint) -> Traffic:
-    possible = [engine_named(endpoint.engine)] if endpoint.engine else engines().values()
-    metrics = [name for engine in possible for name in engine.busy_metrics]
-    return Traffic.model_validate(endpoint.remote(counters.read)(metrics))
+    every = [engine_named(name) for name in engines()]
+    possible = [engine_named(endpoint.engine)] if endpoint.engine else every
+    counts = endpoint.remote(counters.count)(
+        busy_metrics=[name for engine in possible for name in engine.busy_metrics],
+        # An engine that wraps another publishes that one's counters.
+        served_metrics=sorted({name for engine in every for name in engine.served_metrics}),
+        load_routes=dict(engine.load_route for engine in possible if engine.load_route),
+    )
+    return Traffic.model_validate(counts)
 
 
 def traffic_of(fleet: Fleet, plan: Plan) -> Traffic:

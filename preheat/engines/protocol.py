@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from preheat.engines.benchmarking import BenchmarkTool
 from preheat.engines.disaggregation import Disaggregator
+from preheat.engines.weight_files import second_copies
 from preheat.spec.flags import Flags
 from preheat.spec.hardware import Hardware
 from preheat.spec.structure import whole_number
@@ -94,6 +96,16 @@ class Abilities:
     max_model_len: int | None = None
 
 
+@dataclass(frozen=True)
+class ModelUse:
+    """What a recipe says that bears on which files are read."""
+
+    model: str
+    """As written."""
+    flags: tuple[Flags, ...]
+    """The recipe's own, then those of each prefill and decode group."""
+
+
 class Engine(Protocol):
     name: str
     command: tuple[str, ...]
@@ -110,6 +122,12 @@ class Engine(Protocol):
     """A regular expression for a log line, and the boot phase that begins there."""
     busy_metrics: tuple[str, ...]
     """The gauges at /metrics that count requests in flight."""
+    served_metrics: tuple[str, ...] = ()
+    """The counters of finished requests."""
+    work_metrics: tuple[str, ...] = ()
+    """What moves while it works. Its cache gauges do during a long prefill, when no counter does."""
+    load_route: tuple[str, str] | None = None
+    """A path that lists each rank's load, and the key there for its requests. It outranks `busy_metrics`."""
     ignore_eos: bool
     token_prompts: bool
     flush_path: str | None
@@ -117,6 +135,7 @@ class Engine(Protocol):
     vocabulary: Vocabulary = Vocabulary(borrows=("vllm", "sglang"))
     disaggregator: Disaggregator | None = None
     """An engine that `disaggregates` and has none of its own is served as SGLang is."""
+    benchmark_tool: BenchmarkTool | None = None
 
     def gpus(self, tensor: int, pipeline: int, flags: Flags) -> tuple[int, int]:
         """How many GPUs the group takes, and how many of them share one copy of the weights."""
@@ -130,6 +149,10 @@ class Engine(Protocol):
     def launch(self, seat: Seat) -> Launch: ...
 
     def abilities(self, shape: Shape) -> Abilities: ...
+
+    def unread_files(self, paths: Sequence[str], use: ModelUse) -> set[str]:
+        """The files of a repo that need not be fetched. One in doubt is left out of these."""
+        return second_copies(paths, use.flags)
 
 
 def size(flags: Flags, name: str, default: int = 1) -> int:

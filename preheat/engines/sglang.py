@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from types import MappingProxyType
 
+from preheat.engines.benchmarking import BenchmarkTool, ToolRun, joined_words
 from preheat.engines.fp4 import missing_fp4
 from preheat.engines.protocol import (
     BOOT_SECONDS,
@@ -56,6 +57,39 @@ _ATTENTION_DP_PORTS = (1, 2, 3, 4, 5, 6, 13)
 _KEY_FILE = "api-key.yaml"
 
 
+def _benchmark(run: ToolRun) -> list[str]:
+    first, settings = (run.entrypoint or ("",))[0], run.settings
+    python = first if first.rpartition("/")[2].startswith("python") else "python3"
+    dataset: dict[str, object] = {
+        "dataset-name": settings.dataset,
+        "random-input-len": run.input_len,
+        "random-output-len": run.output_len,
+        "random-range-ratio": settings.range_ratio,
+    }
+    if run.prefix_len:
+        dataset = {
+            "dataset-name": "generated-shared-prefix",
+            "gsp-num-groups": 1,
+            "gsp-prompts-per-group": run.requests,
+            "gsp-system-prompt-len": run.prefix_len,
+            "gsp-question-len": run.input_len,
+            "gsp-output-len": run.output_len,
+        }
+    flags = {
+        "backend": "sglang-oai",
+        "base-url": run.url,
+        "model": run.model_path,
+        "served-model-name": run.model,
+        **dataset,
+        "num-prompts": run.requests,
+        "max-concurrency": run.concurrency,
+        "request-rate": "inf",
+        "seed": settings.seed,
+    }
+    switches = ["--disable-tqdm", "--output-details", *(["--flush-cache"] if settings.flush_cache else [])]
+    return [python, "-m", "sglang.bench_serving", *joined_words(flags), *switches, "--output-file"]
+
+
 class _Sglang(Engine):
     name = "sglang"
     command = ("sglang", "serve")
@@ -83,10 +117,23 @@ class _Sglang(Engine):
         (r"The server is fired up and ready to roll", "ready"),
     )
     busy_metrics = ("sglang:num_running_reqs", "sglang:num_queue_reqs")
+    served_metrics = ("sglang:num_requests_total",)
+    work_metrics = (
+        "sglang:prompt_tokens_total",
+        "sglang:generation_tokens_total",
+        "sglang:realtime_tokens_total",
+        "sglang:token_usage",
+        "sglang:full_token_usage",
+        "sglang:swa_token_usage",
+    )
+    # Its gauges are off by default and trail the truth; this route does neither.
+    load_route = ("/get_load", "num_reqs")
     ignore_eos = True
     token_prompts = True
     flush_path = "/flush_cache"
     vocabulary = _VOCABULARY
+    # Its `random` dataset comes from the Hub.
+    benchmark_tool = BenchmarkTool(_benchmark, {"HF_HUB_OFFLINE": "0"})
 
     def gpus(self, tensor: int, pipeline: int, flags: Flags) -> tuple[int, int]:
         return tensor * pipeline * _replicas(flags), tensor * pipeline

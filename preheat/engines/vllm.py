@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any
 
+from preheat.engines.benchmarking import BenchmarkTool, ToolRun, joined_words
 from preheat.engines.fp4 import missing_fp4
 from preheat.engines.protocol import (
     BOOT_SECONDS,
@@ -16,12 +18,14 @@ from preheat.engines.protocol import (
     Engine,
     Launch,
     Locate,
+    ModelUse,
     Seat,
     Shape,
     Task,
     size,
     token_count,
 )
+from preheat.engines.weight_files import load_formats, second_copies
 from preheat.spec.flags import Flag, Flags
 from preheat.spec.hardware import Hardware
 from preheat.spec.vocabulary import Vocabulary
@@ -62,6 +66,34 @@ _VOCABULARY = Vocabulary(
 _DATA_PARALLEL_PORT = 29550
 
 
+def _benchmark(run: ToolRun) -> list[str]:
+    entrypoint, settings = run.entrypoint, run.settings
+    program = entrypoint[:-1] if entrypoint[-1:] == ("serve",) and len(entrypoint) > 1 else ("vllm",)
+    # vLLM draws around a length, where SGLang and preheat draw up to it.
+    middle, spread = (1 + settings.range_ratio) / 2, (1 - settings.range_ratio) / (1 + settings.range_ratio)
+    flags = {
+        "backend": "vllm",
+        "base-url": run.url,
+        "model": run.model_path,
+        "served-model-name": run.model,
+        "dataset-name": "random",
+        "random-input-len": max(round(run.input_len * middle), 1),
+        "random-output-len": max(round(run.output_len * middle), 1),
+        "random-prefix-len": run.prefix_len,
+        "random-range-ratio": spread,
+        "num-prompts": run.requests,
+        "max-concurrency": run.concurrency,
+        "request-rate": "inf",
+        # Its cache cannot be flushed outside development mode, so the prompts must be new.
+        "seed": run.fresh_seed if settings.flush_cache else settings.seed,
+        "extra-body": '{"temperature": 0}',
+    }
+    switches = ["--ignore-eos", "--disable-tqdm", "--save-result", "--save-detailed"]
+    if run.flags.has("trust-remote-code"):
+        switches.append("--trust-remote-code")
+    return [*program, "bench", "serve", *joined_words(flags), *switches, "--result-filename"]
+
+
 class _Vllm(Engine):
     name = "vllm"
     command = ("vllm", "serve")
@@ -87,11 +119,20 @@ class _Vllm(Engine):
         (r"Starting vLLM (API )?server", "starting the server"),
     )
     busy_metrics = ("vllm:num_requests_running", "vllm:num_requests_waiting")
+    served_metrics = ("vllm:request_success_total",)
+    work_metrics = (
+        "vllm:prompt_tokens_total",
+        "vllm:generation_tokens_total",
+        "vllm:kv_cache_usage_perc",
+        # The same gauge, in older images.
+        "vllm:gpu_cache_usage_perc",
+    )
     ignore_eos = True
     token_prompts = True
     # /reset_prefix_cache exists only in development mode.
     flush_path = None
     vocabulary = _VOCABULARY
+    benchmark_tool = BenchmarkTool(_benchmark)
 
     def gpus(self, tensor: int, pipeline: int, flags: Flags) -> tuple[int, int]:
         copy = tensor * pipeline * size(flags, "prefill-context-parallel-size")
@@ -149,6 +190,11 @@ class _Vllm(Engine):
             images=count not in (None, 0, "0") and not flags.has("language-model-only"),
             max_model_len=token_count(flags.value("max-model-len")),
         )
+
+    def unread_files(self, paths: Sequence[str], use: ModelUse) -> set[str]:
+        # Left to itself, it picks between Mistral's copy and the other differently from version to version.
+        chosen = load_formats(use.flags) in ({"hf"}, {"safetensors"})
+        return second_copies(paths, use.flags, may_read_mistral=not chosen)
 
 
 def _ports(seat: Seat) -> tuple[int, ...]:

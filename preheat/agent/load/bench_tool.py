@@ -1,4 +1,4 @@
-"""Runs `vllm bench serve` or `sglang.bench_serving`, and reads its result as a load of our own."""
+"""Runs an engine's own benchmark, and reads its result as a load of our own."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ def _last_line(log: IO[bytes]) -> str:
 
 
 def _as_load(result: dict[str, Any]) -> Measured:
-    """Both tools list each request's times under the same names."""
+    """Every tool lists each request's times under these names."""
     ttfts, gaps, outputs, errors = (result[name] for name in ("ttfts", "itls", "output_lens", "errors"))
     good = [number for number, error in enumerate(errors) if not error and outputs[number]]
     reasons = Counter(complaint(error.strip().rpartition("\n")[2]) for error in errors if error)

@@ -12,7 +12,6 @@ from preheat.agent.load.web import get
 from preheat.agent.load.web_client import Target
 
 _SAMPLE = re.compile(r"^([\w:]+)(?:\{.*\})? +([\d.eE+-]+)", re.MULTILINE)
-_SERVED = ("vllm:request_success_total", "sglang:num_requests_total")
 _ESTABLISHED = "01"
 
 
@@ -22,8 +21,15 @@ class Counts(TypedDict):
 
 
 @operation
-def read(call: Call, url: str, key: str | None, busy_metrics: list[str]) -> Counts:
-    """Each count is None where the server does not tell it."""
+def count(
+    call: Call,
+    url: str,
+    key: str | None,
+    busy_metrics: list[str],
+    served_metrics: list[str],
+    load_routes: dict[str, str],
+) -> Counts:
+    """Each is None where the server does not tell it. `load_routes` gives each path's key for requests."""
     totals: dict[str, float] = {}
     for name, value in _SAMPLE.findall(get(call, url + "/metrics", 5, key)["body"]):
         with contextlib.suppress(ValueError):
@@ -33,24 +39,32 @@ def read(call: Call, url: str, key: str | None, busy_metrics: list[str]) -> Coun
         found = [totals[name] for name in names if name in totals]
         return round(sum(found)) if found else None
 
-    live = _sglang_load(call, url, key) if any(name.startswith("sglang") for name in busy_metrics) else None
-    return {"in_flight": total(busy_metrics) if live is None else live, "served": total(_SERVED)}
+    loads = (_load(get(call, url + path, 5, key)["body"], name) for path, name in load_routes.items())
+    in_flight = next((load for load in loads if load is not None), total(busy_metrics))
+    return {"in_flight": in_flight, "served": total(served_metrics)}
 
 
-def _sglang_load(call: Call, url: str, key: str | None) -> int | None:
-    """SGLang's gauges are off by default and trail the truth; this route does neither."""
+def _load(body: str, name: str) -> int | None:
     try:
-        return sum(int(rank["num_reqs"]) for rank in json.loads(get(call, url + "/get_load", 5, key)["body"]))
+        return sum(int(rank[name]) for rank in json.loads(body))
     except (ValueError, TypeError, KeyError):
         return None
 
 
 @operation
+def read(call: Call, url: str, key: str | None, busy_metrics: list[str]) -> Counts:
+    """`count`, for programs that were written before it, with the names that they take for granted."""
+    routes = {"/get_load": "num_reqs"} if any(name.startswith("sglang") for name in busy_metrics) else {}
+    served = ["vllm:request_success_total", "sglang:num_requests_total"]
+    return count(call, url, key, busy_metrics, served, routes)
+
+
+@operation
 def connections(call: Call, url: str) -> int:
     """Open connections to this node's port: the only sign of clients where an engine has no metrics."""
-    port, count = f":{Target(url).port:04X}", 0
+    port, found = f":{Target(url).port:04X}", 0
     for table in ("/proc/net/tcp", "/proc/net/tcp6"):
         with contextlib.suppress(OSError), open(table) as lines:
             rows = [line.split() for line in lines]
-            count += sum(row[1].endswith(port) and row[3] == _ESTABLISHED for row in rows)
-    return count
+            found += sum(row[1].endswith(port) and row[3] == _ESTABLISHED for row in rows)
+    return found
