@@ -49,6 +49,8 @@ class Shape:
     flags: Flags
     """All but the launcher's own."""
     env: Mapping[str, object]
+    variant: str | None = None
+    """From `org/name:VARIANT`."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ class Seat:
     flags: Flags
     private_dir: str
     key_secret: str | None
+    model_files: tuple[str, ...] = ()
+    """The fetched files below `model_path`. Empty before pinning, and for a path on the nodes."""
 
 
 @dataclass(frozen=True)
@@ -100,8 +104,7 @@ class Abilities:
 class ModelUse:
     """What a recipe says that bears on which files are read."""
 
-    model: str
-    """As written."""
+    variant: str | None
     flags: tuple[Flags, ...]
     """The recipe's own, then those of each prefill and decode group."""
 
@@ -151,7 +154,7 @@ class Engine(Protocol):
     def abilities(self, shape: Shape) -> Abilities: ...
 
     def unread_files(self, paths: Sequence[str], use: ModelUse) -> set[str]:
-        """The files of a repo that need not be fetched. One in doubt is left out of these."""
+        """The files of a repo that it is sure not to read. All the others are fetched."""
         return second_copies(paths, use.flags)
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 
 from preheat.engines import engine_named
-from preheat.planning.pins import Pins
+from preheat.planning.pins import ModelPin, Pins
 from preheat.planning.plan import Weights
 from preheat.planning.topology import divisions
-from preheat.spec.recipe import Recipe, hub_name
+from preheat.spec.recipe import Recipe, hub_name, split_variant
 from preheat.spec.structure import only_value
 
 UNPINNED = "COMMIT"
@@ -29,7 +29,7 @@ def named_weights(recipe: Recipe) -> tuple[Weights, ...]:
 
 
 def main_weights(recipe: Recipe) -> Weights | None:
-    named = hub_name(recipe.model)
+    named = hub_name(split_variant(recipe.model)[0])
     if not named:
         return None
     repo, revision = named
@@ -51,9 +51,14 @@ def draft_weights(name: str, revision: str | None, main: Weights | None) -> Weig
 
 
 def pinned(weights: Weights, pins: Pins | None) -> Weights:
+    pin = pin_of(weights, pins)
+    return Weights(repo=pin.repo, revision=pin.commit) if pin else weights
+
+
+def pin_of(weights: Weights, pins: Pins | None) -> ModelPin | None:
     of_repo = [pin for pin in (pins.models if pins else ()) if pin.repo == weights.repo]
     exact = [pin for pin in of_repo if pin.requested == weights.revision]
-    return next((Weights(repo=pin.repo, revision=pin.commit) for pin in exact or of_repo), weights)
+    return next(iter(exact or of_repo), None)
 
 
 def _commit(weights: Weights) -> str:

@@ -10,7 +10,7 @@ from preheat.engines.protocol import Launch, Seat, authority
 from preheat.planning.container import container_options, entrypoint
 from preheat.planning.environment import Environment, engine_defaults, mount_env, resolved
 from preheat.planning.fabric import fabric_env, fabric_variables
-from preheat.planning.models import draft_weights, main_weights, pinned, snapshot_path
+from preheat.planning.models import draft_weights, main_weights, pin_of, pinned, snapshot_path
 from preheat.planning.names import slug
 from preheat.planning.pins import Pins
 from preheat.planning.plan import Mount, RankFile, RankSpec
@@ -71,6 +71,7 @@ def _rank(setting: Setting, group: Seated, flags: Flags, number: int) -> RankSpe
         flags=_with_drafts(setting, site, flags),
         private_dir=PRIVATE,
         key_secret=setting.key_secret,
+        model_files=_model_files(setting),
     )
     launch = setting.engine.launch(seat)
     env, detected = _environment(setting, site, seat, launch, group.team.env)
@@ -99,6 +100,12 @@ def _rank(setting: Setting, group: Seated, flags: Flags, number: int) -> RankSpe
         ports=(*launch.ports, *bootstrap),
     )
     return for_runtime(spec, setting, site)
+
+
+def _model_files(setting: Setting) -> tuple[str, ...]:
+    main = main_weights(setting.recipe)
+    pin = main and pin_of(main, setting.pins)
+    return tuple(file.path for file in pin.files) if pin else ()
 
 
 def _with_drafts(setting: Setting, site: Site, flags: Flags) -> Flags:

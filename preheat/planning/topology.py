@@ -12,7 +12,7 @@ from preheat.spec.cluster import Cluster
 from preheat.spec.flags import Flags
 from preheat.spec.groups import Group
 from preheat.spec.hardware import hardware_named
-from preheat.spec.recipe import Recipe, hub_name
+from preheat.spec.recipe import Recipe, hub_name, split_variant
 from preheat.spec.structure import Structure, only_value, settle
 from preheat.spec.values import Env
 
@@ -117,11 +117,11 @@ def _team(division: Division, recipe: Recipe, cluster: Cluster, engine: Engine) 
     if given.node_rank is not None and (given.node_rank or nodes > 1):
         flag = given.flags.vocabulary.meeting["node_rank"]
         raise ValueError(f"args: remove --{flag}; preheat gives each node its own")
-    model = (hub_name(recipe.model) or (recipe.model,))[0]
+    named, variant = split_variant(recipe.model)
+    model = (hub_name(named) or (named,))[0]
     backend = "mp" if given.backend == "ray" else given.backend
-    shape = Shape(
-        division.role, model, tensor, pipeline, nodes, backend, _own_flags(given.flags, model), division.env
-    )
+    flags = _own_flags(given.flags, model)
+    shape = Shape(division.role, model, tensor, pipeline, nodes, backend, flags, division.env, variant)
     warnings = engine.check(shape, hardware)
     if given.backend == "ray":
         warnings += (

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from preheat.spec.flags import Flags
 from preheat.spec.groups import Args, Command, Disaggregation, Groups, Router
@@ -28,6 +28,7 @@ from preheat.spec.values import (
     Text,
     Variable,
 )
+from preheat.spec.vocabulary import vocabulary_of
 
 REFERABLE = (
     *("engine", "name", "model", "parent_model", "docker_image", "docker_image_dir", "model_mount"),
@@ -35,6 +36,7 @@ REFERABLE = (
     *("shm_size", "host", "port", "hardware", "node_rank", "head_ip", "fabric_ip"),
 )
 _MODEL = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([^\s@]+))?", re.ASCII)
+_WITH_VARIANT = re.compile(r"(\w[^:@]*):(\w[\w.-]*)(@.*)?", re.ASCII)
 _IMAGE = re.compile(
     r"(?:(?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d+)?/)?[a-z0-9][a-z0-9._/-]*(?::\w[\w.-]{0,127})?"
     r"(?:@sha256:[\da-f]{64})?",
@@ -48,8 +50,15 @@ def hub_name(model: str) -> tuple[str, str | None] | None:
     return (match[1], match[2]) if match and ".." not in model else None
 
 
-def _model(model: str) -> str:
-    if not model.startswith(("/", "~/")) and not hub_name(model):
+def split_variant(model: str) -> tuple[str, str | None]:
+    """`org/name:VARIANT@revision` as `org/name@revision` and its variant."""
+    match = _WITH_VARIANT.fullmatch(model)
+    return (match[1] + (match[3] or ""), match[2]) if match else (model, None)
+
+
+def _model(model: str, info: ValidationInfo) -> str:
+    named = split_variant(model)[0] if vocabulary_of(info.data.get("engine")).variants else model
+    if not model.startswith(("/", "~/")) and not hub_name(named):
         raise ValueError(f"{model!r} should be org/name, org/name@revision, or an absolute path on the nodes")
     return model
 

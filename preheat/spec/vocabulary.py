@@ -29,6 +29,8 @@ class Vocabulary:
     """Variables whose values a recipe may not write out."""
     negates: bool = False
     """`--no-NAME` turns a switch off."""
+    variants: bool = False
+    """`model` may be `org/name:VARIANT`, which chooses among the repo's files."""
     borrows: tuple[str, ...] = ()
     """Engines whose words a recipe may use too."""
 

@@ -8,10 +8,11 @@ from preheat.engines import engine_or_defaults
 from preheat.engines.protocol import ModelUse
 from preheat.planning.pins import ModelFile
 from preheat.spec.flags import Flags
-from preheat.spec.recipe import Recipe
+from preheat.spec.recipe import Recipe, split_variant
 
 
 def unread_files(files: Sequence[ModelFile], recipe: Recipe) -> set[str]:
     lists = [recipe.args, *(group.args for group in (*recipe.prefill, *recipe.decode))]
-    use = ModelUse(recipe.model, tuple(Flags.parse(args, recipe.engine) for args in lists))
+    flags = tuple(Flags.parse(args, recipe.engine) for args in lists)
+    use = ModelUse(split_variant(recipe.model)[1], flags)
     return engine_or_defaults(recipe.engine).unread_files([file.path for file in files], use)
