@@ -10,6 +10,7 @@ from enum import Enum, auto
 from preheat.agent.load import web
 from preheat.bench.endpoint import Endpoint
 from preheat.bench.traffic import traffic_of
+from preheat.engines import engine_or_defaults
 from preheat.errors import Interrupted, LeaseLost, PreheatError
 from preheat.nodes.fleet import Fleet
 from preheat.planning.plan import Plan
@@ -19,8 +20,6 @@ _HEALTH_TIMEOUT_S = 2
 _FIRST_PATIENCE_S = 20
 _PAUSE_BEFORE_ASKING_AGAIN_S = 3
 _BLIND_PATIENCE_FACTOR = 5
-# The cache gauges move during a long prefill, when no counter does.
-_WORK_METRIC = re.compile(r"^\S*(?:_tokens_total|kv_cache_usage_perc|token_usage)[{ ].*$", re.MULTILINE)
 
 
 class Effort(Enum):
@@ -93,10 +92,10 @@ def _has_moved(before: list[str], after: list[str]) -> bool:
 
 def _work_done(fleet: Fleet, plan: Plan) -> list[str]:
     """The engine's token counts, if it has any. Requests in flight prove nothing: a hung one has them."""
+    names = engine_or_defaults(plan.engine).work_metrics
     lines: list[str] = []
     for rank in plan.engine_servers:
         with suppress(PreheatError):
-            lines += _WORK_METRIC.findall(
-                Endpoint.of(fleet.node(rank.node), plan, rank.url).get("/metrics")["body"]
-            )
-    return lines
+            lines += Endpoint.of(fleet.node(rank.node), plan, rank.url).get("/metrics")["body"].splitlines()
+    counted = ((re.split("[{ ]", line)[0], line) for line in lines)
+    return [line for name, line in counted if name in names or name.endswith("_tokens_total")]

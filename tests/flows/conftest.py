@@ -15,6 +15,7 @@ def site(tmp_path, monkeypatch, prefect_server):
         site = Site(tmp_path)
         site.hub = hub
         yield site
+    site.edit_cluster()
     with site.fleet() as fleet:
         for node in fleet.nodes():
             runtime = runtime_of(node, "process")

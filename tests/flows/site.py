@@ -1,6 +1,9 @@
 """Two local nodes and a recipe for the stand-in, which runs on them as a process."""
 
+import contextlib
+import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -8,27 +11,31 @@ from pathlib import Path
 import pytest
 import tomlkit
 
+import preheat
 from preheat.nodes.fleet import Fleet
+from preheat.nodes.runtime import runtime_of
 from preheat.rollout.outcome import RunFailed
 from preheat.spec.sources import load_cluster
 from preheat.state.survey import survey
 from tests import standin
 
 
-def local_cluster(folder, count=2):
-    """Writes a cluster file."""
+def local_cluster(folder, count=2, changes=None, **keys):
+    """Writes a cluster file. `changes` has other keys for a node, or None to leave it out."""
     nodes = [
         {
-            "name": f"n{number}",
+            "name": name,
             "host": "local",
             "fabric_ip": "127.0.0.1",
-            "data_dir": str(folder / f"n{number}" / "data"),
-            "hf_home": str(folder / f"n{number}" / "hub"),
+            "data_dir": str(folder / name / "data"),
+            "hf_home": str(folder / name / "hub"),
         }
-        for number in range(1, count + 1)
+        | own
+        for name in (f"n{number}" for number in range(1, count + 1))
+        if (own := (changes or {}).get(name, {})) is not None
     ]
     path = folder / "here.toml"
-    path.write_text(tomlkit.dumps({"hardware": "cpu", "runtime": "process", "nodes": nodes}))
+    path.write_text(tomlkit.dumps({"hardware": "cpu", "runtime": "process", "nodes": nodes, **keys}))
     return path
 
 
@@ -42,15 +49,33 @@ class Site:
     def __init__(self, folder):
         self.folder = folder
         self.cluster = local_cluster(folder)
+        self.count = 2
         self.port, self._rendezvous = standin.free_port(), standin.free_port()
 
-    def recipe(self, name="svc", boot=None, **faults):
+    def edit_cluster(self, count=None, **changes):
+        self.count = count or self.count
+        local_cluster(self.folder, self.count, changes)
+
+    @contextlib.contextmanager
+    def unreachable(self, *names):
+        """Their SSH port refuses connections. Their ranks run on, as behind a broken link."""
+        with socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            self.edit_cluster(
+                **{name: {"host": "127.0.0.1", "port": closed.getsockname()[1]} for name in names}
+            )
+            try:
+                yield
+            finally:
+                self.edit_cluster()
+
+    def recipe(self, name="svc", boot=None, nodes=2, keys=None, **faults):
         table = {
             "engine": "vllm",
             "model": "lab/tiny",
             "entrypoint": standin.entrypoint(),
-            "required_nodes": 2,
-            "tensor_parallel_size": 2,
+            "required_nodes": nodes,
+            "tensor_parallel_size": nodes,
             "host": "127.0.0.1",
             "port": self.port,
             "args": ["--master-port", str(self._rendezvous)],
@@ -60,7 +85,7 @@ class Site:
             "benchmark": {"enabled": False},
         }
         path = self.folder / f"{name}.toml"
-        path.write_text(tomlkit.dumps(table))
+        path.write_text(tomlkit.dumps(table | (keys or {})))
         return path
 
     def serving(self):
@@ -69,6 +94,37 @@ class Site:
             return standin.describe(f"http://127.0.0.1:{self.port}")
         except OSError:
             return None
+
+    def takes(self, key):
+        """Whether a client with this key, or with none, gets a completion."""
+        try:
+            return bool(
+                standin.ask(f"http://127.0.0.1:{self.port}/v1/completions", {"prompt": "Hello"}, key=key)
+            )
+        except OSError:
+            return False
+
+    def crash(self, node):
+        with self.fleet() as fleet:
+            runtime = runtime_of(fleet.node(node), "process")
+            for unit in runtime.units():
+                runtime.stop(unit, 0)
+
+    def rewrite_state(self, change, service="svc"):
+        for path in self.folder.glob(f"n*/data/services/{service}/state.json"):
+            state = json.loads(path.read_text())
+            change(state)
+            path.write_text(json.dumps(state))
+
+    def status(self, service="svc"):
+        [found] = preheat.status(self.cluster, service).services
+        return found
+
+    def events(self, service="svc"):
+        return preheat.history(service, self.cluster).events
+
+    def supervise(self, service="svc", **options):
+        return preheat.supervise(service, self.cluster, **options, return_state=True)
 
     def fleet(self):
         return Fleet(load_cluster(self.cluster))

@@ -1,6 +1,5 @@
 """What the next run does with what an earlier one left."""
 
-import json
 import shutil
 import subprocess
 import threading
@@ -11,24 +10,9 @@ import pytest
 from preheat.flows.deploy import deploy
 from preheat.flows.start import start
 from preheat.flows.stop import stop
-from preheat.nodes.runtime import runtime_of
 from preheat.state.serving import is_serving
 from tests.flows.site import failure_of
 from tests.standin.hub import model_files
-
-
-def stop_the_worker(site):
-    with site.fleet() as fleet:
-        runtime = runtime_of(fleet.node("n2"), "process")
-        for unit in runtime.units():
-            runtime.stop(unit, 0)
-
-
-def rewrite_state(site, change):
-    for path in site.folder.glob("n*/data/services/svc/state.json"):
-        state = json.loads(path.read_text())
-        change(state)
-        path.write_text(json.dumps(state))
 
 
 def as_if_killed_before_the_record(site):
@@ -43,7 +27,7 @@ def as_if_killed_before_the_record(site):
 
     deploy(site.recipe(version="old"), site.cluster)
     deploy(site.recipe(version="new"), site.cluster)
-    rewrite_state(site, unrecord)
+    site.rewrite_state(unrecord)
 
 
 def test_a_refused_run_leaves_an_interrupted_deploys_ranks_serving_for_the_next_to_finish(site):
@@ -74,7 +58,7 @@ def test_a_rollback_that_could_not_be_recorded_is_not_done_again(site):
 
     deploy(site.recipe(), site.cluster)
     pid = site.serving()["pid"]
-    rewrite_state(site, unrecord)
+    site.rewrite_state(unrecord)
     start("svc", site.cluster)
 
     assert site.serving()["pid"] == pid
@@ -120,7 +104,7 @@ def test_a_worker_that_dies_under_the_benchmark_is_the_one_reported(site):
     def kill_the_worker():
         while not any(site.folder.glob("n2/data/jit/*/.preheat-passed/*")) and not ended.wait(0.05):
             pass
-        stop_the_worker(site)
+        site.crash("n2")
 
     ended = threading.Event()
     threading.Thread(target=kill_the_worker, daemon=True).start()
@@ -134,7 +118,7 @@ def test_a_worker_that_dies_under_the_benchmark_is_the_one_reported(site):
 
 def test_a_worker_that_dies_under_the_probe_is_not_said_to_run(site, monkeypatch):
     def ask(*arguments):
-        stop_the_worker(site)
+        site.crash("n2")
         return is_serving(*arguments)
 
     deploy(site.recipe(), site.cluster)

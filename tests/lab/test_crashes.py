@@ -1,5 +1,8 @@
 """The controller dies or is interrupted. The next run finishes or undoes its work.
 
+What that run decides is a table in tests/unit/state/test_recovery.py. Here are the cases that only real
+signals and containers can show.
+
 Each test holds the deploy inside one stage, by making a node, the Hub or the engine slow, and kills it there.
 """
 
@@ -40,16 +43,13 @@ def test_killed_at_each_stage_before_the_switch_it_leaves_the_old_release_alone(
     assert "lab--next" in service.assert_serves(image.tag)["model"]
 
 
-def test_killed_while_stopping_the_old_release_and_again_while_launching_a_third_run_finishes(service):
+def test_killed_while_stopping_the_old_release_the_next_run_starts_it_again(service, before):
     service.tune(stop_s=600)
-    image = service.image(hold="boot")
+    service.deploy(service.image()).wait_for(lambda: service.logged("Shutting down")).kill()
 
-    service.deploy(image).wait_for(lambda: service.logged("Shutting down")).kill()
-    service.deploy(image).wait_for(lambda: service.has_container_of(image)).kill()
-    service.let_go(image, "boot")
+    service.run("start").expect(0, "interrupted")
 
-    assert service.deploy(image).expect(0).json["outcome"] == "deployed"
-    service.assert_serves(image.tag)
+    service.assert_restored(before)
 
 
 def test_killed_in_each_gate_the_next_run_goes_on_with_the_ranks_that_are_up(service):
@@ -71,25 +71,6 @@ def test_killed_in_each_gate_the_next_run_goes_on_with_the_ranks_that_are_up(ser
     service.run("start").expect(0)
 
     assert service.assert_serves(image.tag)["boot"] == 1
-
-
-def test_killed_while_booting_a_release_that_then_dies_start_undoes_it(service, before):
-    image = service.image(fault="hang")
-    service.deploy(image).wait_for(lambda: service.is_booting(image)).kill()
-    service.lab.nodes[1].containers()[0].kill()
-
-    service.run("start").expect(0, "interrupted")
-
-    service.assert_restored(before)
-
-
-def test_killed_while_rolling_back_start_completes_it(service, before):
-    run = service.deploy(service.image(fault="exit"))
-    run.wait_for("rank 1 exited").kill()
-
-    service.run("start").expect(0)
-
-    service.assert_restored(before)
 
 
 def test_ctrl_c_while_booting_restores_the_previous_release(service, before):

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from preheat import status
 from preheat.flows.deploy import deploy
 from preheat.flows.rollback import rollback
 from preheat.flows.start import start
@@ -94,6 +95,26 @@ def test_a_new_digest_keeps_the_model_and_a_rollback_from_it_is_respected(servic
     rollback("svc", service.cluster)
     assert ending(watch, service) == "Rejected"
     assert lab.serving()["version"] == "first"
+
+
+def test_an_image_that_is_given_with_its_digest_is_not_replaced(service, lab):
+    deploy(service.recipe, service.cluster, image=f"{service.image}@{service.image.digest}", force=True)
+    lab.image("rounds:latest", env={"STANDIN_VERSION": "third"})
+    assert (ending(watch, service), lab.serving()["version"]) == ("Skipped", "first")
+
+
+def test_a_hung_docker_on_another_node_holds_up_neither_a_heal_nor_status(service, lab, monkeypatch):
+    """Its requests are given no time limit, so a run that waited for one would never end."""
+    monkeypatch.setattr("preheat.nodes.docker_link._TIMEOUT", None)
+    monkeypatch.setattr("preheat.state.survey._ANY_RANKS_S", 3)
+    wider = str(lab.cluster(3, name="rounds", hf_endpoint=lab.hub.url))
+    lab.nodes[1].containers()[0].kill()
+
+    with lab.nodes[2].docker_hung():
+        assert supervise("svc", wider, return_state=True).name == "Healed"
+        assert status(wider).nodes[2].error == "Docker did not answer in time"
+
+    assert lab.serving()
 
 
 def test_a_service_that_was_stopped_on_purpose_stays_stopped(service, lab):

@@ -27,7 +27,9 @@ def planned_subject(plan: Plan, recipe: LoadedRecipe) -> Subject:
     env: dict[str, str] = {}
     for head in (rank for rank in plan.ranks if rank.rank == 0):
         group = "" if head.role == "serve" else f"{head.group or head.role} "
-        named = [flag for flag in Flags.parse(head.args) if flag.spelling and flag.name != "model"]
+        named = [
+            flag for flag in Flags.parse(head.args, plan.engine) if flag.spelling and flag.name != "model"
+        ]
         flags |= {f"{group}--{flag.name}": " ".join(flag.values) for flag in named}
         # A process's cache variables name folders of preheat's own, which say nothing about speed.
         own = tuple(mount.host for mount in head.mounts if mount.kind in ("jit", "weights"))

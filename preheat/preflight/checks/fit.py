@@ -51,7 +51,7 @@ def fit_problems(plan: Plan, size: int, inspections: Mapping[str, Inspection]) -
     room = each * plan.gpus
     if not room or size <= room * _TIGHT:
         return
-    flags = Flags.parse(plan.ranks[0].args)
+    flags = Flags.parse(plan.ranks[0].args, plan.engine)
     held = f"{plan.gpus} x {human_bytes(each)} of GPU memory"
     hint = "Raise tensor_parallel_size or pipeline_parallel_size, or serve a quantized copy of the model."
     if size <= room:

@@ -26,6 +26,8 @@ mount --make-rshared /
 cd /
 
 /usr/sbin/sshd -D -e -f "$disk/sshd_config" &
-dockerd --data-root "$disk/docker" --bridge=none --iptables=false \
-    --ip-forward=false --ip-masq=false --exec-opt native.cgroupdriver=cgroupfs --cgroup-parent="/$cgroup" "$@" &
+# As systemd would, it starts Docker again when a test has stopped it.
+while dockerd --data-root "$disk/docker" --bridge=none --iptables=false \
+    --ip-forward=false --ip-masq=false --exec-opt native.cgroupdriver=cgroupfs --cgroup-parent="/$cgroup" "$@"
+do :; done &
 read -r

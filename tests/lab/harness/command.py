@@ -17,12 +17,12 @@ def executable():
 
 
 class Command:
-    def __init__(self, arguments, env, folder):
+    def __init__(self, arguments, env, folder, stdin=subprocess.DEVNULL):
         self.arguments = [str(word) for word in arguments]
         folder.mkdir(parents=True)
         self._stdout, self._stderr = folder / "stdout", folder / "stderr"
         with self._stdout.open("wb") as stdout, self._stderr.open("wb") as stderr:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+            streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
             # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
             argv = ["env", "--default-signal=INT", executable(), *self.arguments]
             self.process = subprocess.Popen(argv, env=env, cwd=folder, process_group=0, **streams)

@@ -137,9 +137,9 @@ class Lab:
         hub = {"HF_ENDPOINT": self.hub.url, "HF_HUB_DISABLE_TELEMETRY": "1"}
         return kept | hub | {"HOME": str(self.home), "no_proxy": "*", "COLUMNS": "200"}
 
-    def spawn(self, *arguments, env=None):
+    def spawn(self, *arguments, env=None, **streams):
         """Start `preheat`, and return while it runs."""
-        self._commands.append(Command(arguments, self.env() | (env or {}), self._new_path("run")))
+        self._commands.append(Command(arguments, self.env() | (env or {}), self._new_path("run"), **streams))
         return self._commands[-1]
 
     def preheat(self, *arguments, env=None, timeout=300):

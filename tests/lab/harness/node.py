@@ -71,6 +71,23 @@ class Node:
         sessions = (f"sshd: {USER}", "sshd: root", "sshd-session:")
         return self._kill(pid for pid, line in self.processes().items() if line.startswith(sessions))
 
+    def restart_docker(self):
+        """It stops its containers as it goes."""
+        old = self._dockerd()
+        os.kill(old, signal.SIGTERM)
+        wait_until(lambda: old not in self.processes() and self._answers_docker(), f"dockerd on {self.name}")
+        self._daemons |= {
+            pid for pid, line in self.processes().items() if line.startswith(("dockerd", "containerd "))
+        }
+
+    @contextlib.contextmanager
+    def docker_hung(self):
+        os.kill(pid := self._dockerd(), signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
     def small_disk(self, megabytes, path=f"{HOME}/.cache"):
         """Put an empty disk of this size at a path. Only `run` sees inside it."""
         self.run("mkdir", "-p", path)
@@ -128,6 +145,9 @@ class Node:
         if not keep_images:
             self.docker.images.prune({"dangling": False})
         self._empty_folders()
+
+    def _dockerd(self):
+        return next(pid for pid, line in self.processes().items() if line.startswith("dockerd "))
 
     def _remove_containers(self):
         left = self.containers(stopped=True)
