@@ -45,7 +45,9 @@ def prefetch(
     request = Request(loaded, service, tuple(nodes) if nodes else None, update_model, force=True)
     with open_run(cluster, credentials, request.name) as run:
         refuse_offline(run.fleet.cluster, request)
-        surveyed = with_keys(run.fleet, survey(run.fleet), request.name)
+        surveyed = with_keys(
+            run.fleet, survey(run.fleet, about=request.name, needed=nodes or ()), request.name
+        )
         chosen = likely_nodes(run.fleet, request, surveyed, run.reporter("pins"))
         draft = pin_and_plan(run, request, chosen, surveyed)
         checks = Preflight(

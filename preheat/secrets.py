@@ -7,6 +7,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Mapping
+from secrets import token_hex
 
 from pydantic import SecretStr
 
@@ -58,6 +59,8 @@ class Secrets:
         self._stored = dict(stored or {})
         self._read_block = read_block
         self._blocks: dict[str, Block] = {block: self._stored} if block else {}
+        self.salt = token_hex(8)
+        """For the hashes that this run makes, so that one key always gives it the same one."""
         self._keys: list[SecretStr] = []
         self._hidden: set[str] = set()
         for name in (HUB_TOKEN, API_KEY, REGISTRY_PASSWORD, SSH_KEY, SSH_PASSPHRASE, *self._stored):

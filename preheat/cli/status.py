@@ -61,7 +61,9 @@ def _print_service(service: ServiceStatus, cluster: str) -> None:
         "stopping": ["stop"],
         "damaged": [],
     }
-    for command in commands.get(service.state, ["logs", "start", "stop"]):
+    # `start` also removes what was left behind.
+    tidy = service.state != "serving" or not any(rank.leftover for rank in service.ranks)
+    for command in commands.get(service.state if tidy else "", ["logs", "start", "stop"]):
         rows.append((command, shlex.join(["preheat", command, service.service, "--cluster", cluster])))
     width = max(len(label) for label, _ in rows) if rows else 0
     for label, text in rows:

@@ -23,7 +23,7 @@ class NodeFaults:
         self._before = together(fleet.nodes(plan.nodes), self._standing)
 
     def find(self) -> Diagnosis | None:
-        now = attempts(self._fleet.nodes(self._plan.nodes), self._standing)
+        now = attempts(self._fleet.nodes(self._plan.nodes), lambda node: self._standing(node, settled=True))
         for name, before, after in zip(self._plan.nodes, self._before, now, strict=True):
             if isinstance(after, tuple) and after[0] != before[0]:
                 return _restart(name, "rebooted", "the node rebooted", "`journalctl -b -1`")
@@ -31,8 +31,8 @@ class NodeFaults:
                 return _restart(name, "docker-restarted", "dockerd was restarted", "`journalctl -u docker`")
         return None
 
-    def _standing(self, node: Node) -> tuple[str, frozenset[str]]:
-        daemon = runtime_of(node, self._plan.runtime).daemon()
+    def _standing(self, node: Node, settled: bool = False) -> tuple[str, frozenset[str]]:
+        daemon = runtime_of(node, self._plan.runtime).daemon(settled=settled)
         return node.boot_id, daemon
 
 

@@ -36,6 +36,7 @@ class Host(Protocol):
 
     name: str
     secrets: Secrets
+    docker_answered: bool
 
     def open(self, argv: Sequence[str]) -> Stream: ...
 
@@ -97,7 +98,7 @@ class DockerLink:
         complaint, self._complaint = self._complaint, ""
         if not complaint:
             return ConnectionLost("the connection to Docker was lost", node=self._node.name)
-        if self._client:
+        if self._node.docker_answered:
             # It has answered before, so it is being restarted.
             return ConnectionLost(f"Docker has gone away: {complaint}", node=self._node.name)
         if "permission denied" in complaint.lower():
@@ -116,7 +117,7 @@ class DockerLink:
                 client.mount("http+docker://", _Adapter(self._dial))
                 # Newer daemons refuse old API versions, and the SDK only negotiates over its own adapter.
                 client._version = client.version(api_version=False)["ApiVersion"]  # type: ignore[attr-defined]
-                self._client = client
+                self._client, self._node.docker_answered = client, True
             return self._client
 
     def _dial(self) -> socket.socket:

@@ -94,7 +94,11 @@ class DockerRuntime:
             return list(self._docker(lambda api: api.inspect_container(unit.id))["Config"]["Env"] or ())
         return []
 
-    def daemon(self) -> frozenset[str]:
+    def daemon(self, *, settled: bool = False) -> frozenset[str]:
+        if settled:
+            # A dockerd that is shutting down goes on answering on the connections that it has.
+            self._docker.close()
+            self._docker(lambda api: api.ping())
         return frozenset(self._node.remote(daemons.instances)("dockerd"))
 
     def log(self, unit: Unit, *, tail: int, after: str | None = None) -> LogChunk:

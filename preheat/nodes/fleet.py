@@ -48,7 +48,7 @@ class Fleet:
         before = self._nodes
         self._renew()
         for name, node in self._nodes.items():
-            node.answered = before[name].answered
+            node.answered, node.docker_answered = before[name].answered, before[name].docker_answered
 
     def _renew(self) -> None:
         self.stopping = threading.Event()

@@ -58,6 +58,7 @@ class Node:
         self._redial_at = 0.0
         self.answered = False
         """Whether it has worked in this run and has not been given up on. Only such a node is waited for."""
+        self.docker_answered = False
 
     @property
     def is_local(self) -> bool:

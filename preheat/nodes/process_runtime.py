@@ -57,7 +57,7 @@ class ProcessRuntime:
     def environment(self, unit: Unit) -> list[str]:
         return self._node.remote(processes.environment)(unit.id)
 
-    def daemon(self) -> frozenset[str]:
+    def daemon(self, *, settled: bool = False) -> frozenset[str]:
         return frozenset()
 
     def log(self, unit: Unit, *, tail: int, after: str | None = None) -> LogChunk:

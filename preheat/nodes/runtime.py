@@ -23,8 +23,8 @@ class Runtime(Protocol):
     def environment(self, unit: Unit) -> list[str]:
         """As NAME=VALUE, secrets included. Empty where it can no longer be read."""
 
-    def daemon(self) -> frozenset[str]:
-        """Something that changes when the daemon that keeps the ranks is restarted."""
+    def daemon(self, *, settled: bool = False) -> frozenset[str]:
+        """Something that changes when the ranks' daemon is restarted. `settled` waits out a restart."""
 
     def log(self, unit: Unit, *, tail: int, after: str | None = None) -> LogChunk:
         """Up to `tail` lines from the end, with secrets scrubbed."""

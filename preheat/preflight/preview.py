@@ -97,7 +97,9 @@ class Preview:
         if not (pins and plan.api.key_secret):
             return plan
         key = secrets.get(plan.api.key_secret)
-        return plan.with_key_hash((kept and kept.key_hash) or (hash_for(key, state) if key else None))
+        return plan.with_key_hash(
+            (kept and kept.key_hash) or (hash_for(key, state, secrets) if key else None)
+        )
 
 
 def inspected(fleet: Fleet, nodes: Sequence[str]) -> dict[str, Inspection]:
@@ -150,7 +152,7 @@ def preview(fleet: Fleet, request: Request) -> Preview:
         if progress.warning:
             warnings.append(progress.text)
 
-    surveyed = with_keys(fleet, survey(fleet), request.name)
+    surveyed = with_keys(fleet, survey(fleet, about=request.name, needed=request.nodes or ()), request.name)
     found = Preview(fleet, request, likely_nodes(fleet, request, surveyed, collect), surveyed, collect)
     warnings = [*found.plan.warnings, *warnings, *found.cautions]
     found.plan = found.plan.with_key_hash(None).model_copy(update={"warnings": tuple(warnings)})

@@ -124,9 +124,8 @@ class BootAttempts:
 
     def failed(self, symptom: GateFailed, report: Report) -> GateFailed:
         """Diagnose, then remove the ranks. The error is a TransientFault only if another attempt follows."""
-        # Listing the ranks waits for a Docker that is still restarting, so it comes first.
-        units = self.hold.units([self.plan.service])
         found = fault = self._node_faults.find() if self._node_faults else None
+        units = self.hold.units([self.plan.service])
         if not (fault or isinstance(symptom, Breached | _NotLaunched)):
             found = diagnose_ranks(self.hold.fleet, self.plan, units, symptom)
         error = described(symptom, found)

@@ -27,5 +27,7 @@ def stamped(release: Release, hold: Hold) -> Release:
     ids = {name: each for name, each in hold.surveyed.node_ids.items() if name in release.plan.nodes}
     block = secrets.block if secrets.chosen else release.credentials or secrets.block
     if api.key_secret and not api.key_hash:
-        release = release.with_key_hash(hash_for(secrets.require(api.key_secret, block), hold.state()))
+        release = release.with_key_hash(
+            hash_for(secrets.require(api.key_secret, block), hold.state(), secrets)
+        )
     return release.model_copy(update={"node_ids": ids, "credentials": block})

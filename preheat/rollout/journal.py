@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -65,10 +66,10 @@ def undone(state: ServiceState, ending: Event, *, restored: bool, settled: bool)
 
 
 def committed(
-    state: ServiceState, release: Release, ending: Event, replaced: Mapping[str, int], why_left: str | None
+    state: ServiceState, release: Release, ending: Event, replaced: Mapping[str, int], because: str | None
 ) -> ServiceState:
-    """`why_left` is held against the old image, if that is another one."""
-    old = state.current
+    """`because` is why healing fell back, if it did."""
+    old, why_left = state.current, _against_the_old_image(state, because)
     rejected = {digest: why for digest, why in state.rejected.items() if digest != release.image_digest}
     if why_left and old and old.image_digest not in (None, release.image_digest):
         rejected[str(old.image_digest)] = Rejection(at=time.time(), reason=why_left[:_LONGEST_MESSAGE])
@@ -84,6 +85,17 @@ def committed(
         unstopped=(),
         replaced={**state.replaced, **replaced},
     )
+
+
+def _against_the_old_image(state: ServiceState, because: str | None) -> str | None:
+    """Healing also falls back from a release whose files were lost, or whose node failed under it."""
+    if not (state.journal and state.journal.action == "rollback"):
+        return None
+    if because is None:
+        return "it was rolled back from"
+    since = state.outage.since if state.outage else math.inf
+    starts = [each for each in state.history if each.action == "start" and each.at >= since]
+    return because if starts and not starts[-1].blameless else None
 
 
 def stopping(state: ServiceState, nodes: Sequence[str]) -> ServiceState:

@@ -37,7 +37,7 @@ class Switch:
         self._turned_back = False
         self._rejected: dict[str, Rejection] = {}
         self._outage: Outage | None = None
-        self._outage_seen = True
+        self._outage_observed = True
 
     @property
     def state(self) -> ServiceState:
@@ -89,12 +89,8 @@ class Switch:
         found = assess(self.hold.fleet, self.hold.surveyed, self.hold.service, Effort.PATIENT)
         self.note_outage(found.outage)
         works = found.liveness is not None and found.liveness.serving
-        if found.reason:
-            report(
-                Progress(
-                    found.reason, warning=found.liveness is not None and (found.liveness.busy or not works)
-                )
-            )
+        odd = found.liveness is not None and (found.liveness.busy or not works)
+        report(Progress(found.reason or found.condition, warning=odd))
         return works
 
     def note_outage(self, outage: Outage | None) -> None:
@@ -121,7 +117,7 @@ class Switch:
             report(Progress(KEY_CHANGES[changed], warning=True))
         if pending and self.step_for(target.plan) is Step.FINISH:
             report(Progress("finishing an interrupted run, whose ranks are all up", warning=True))
-            self._begun, self._outage_seen = True, not self.answers(pending)
+            self._begun, self._outage_observed = True, not self.answers(pending)
             target = target.model_copy(update={"id": pending.id, "created_at": pending.created_at})
         else:
             self._stop_old(change, target, report)
@@ -135,11 +131,9 @@ class Switch:
         because = self._change.because if self._change else None
         others = [self.hold.state(name) for name in opened.restore if name != state.service]
         ending = journal.event(ENDINGS[opened.action], release, because, **self._downtime(boot))
-        why_left = (because or "it was rolled back from") if opened.action == "rollback" else None
         ledger.archive(self.hold.nodes, release)
-        self.hold.save(
-            journal.committed(state, release, ending, {each.service: each.seq for each in others}, why_left)
-        )
+        replaced = {other.service: other.seq for other in others}
+        self.hold.save(journal.committed(state, release, ending, replaced, because))
         with contextlib.suppress(LeaseLost):
             for other in others:
                 stopped = journal.event("stopped", other.current, f"replaced by {state.service}")
@@ -296,13 +290,12 @@ class Switch:
 
     def _downtime(self, boot: BootAttempts) -> dict[str, Any]:
         """Unknown for ranks that came up while nobody watched."""
-        return journal.downtime(self.state, boot.first_completion_at) if self._outage_seen else {}
+        return journal.downtime(self.state, boot.first_completion_at) if self._outage_observed else {}
 
     def _scrubbed(self, outage: Outage) -> Outage:
         return outage.model_copy(update={"reason": self.hold.fleet.secrets.scrub(outage.reason)})
 
     def _drop_keys(self, states: Sequence[ServiceState]) -> None:
-        for plan in (
-            state.current.plan for state in states if state.current and state.current.plan.api.key_secret
-        ):
-            drop_kept_key(self.hold.nodes, plan)
+        for current in filter(None, (state.current for state in states)):
+            if current.plan.api.key_secret:
+                drop_kept_key(self.hold.nodes, current.plan)

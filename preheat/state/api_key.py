@@ -7,7 +7,6 @@ import dataclasses
 import json
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
-from secrets import token_hex
 
 from pydantic import SecretStr
 
@@ -32,10 +31,10 @@ KEY_CHANGES: dict[KeyChange, str] = {
 _KEPT = "way-back.key"
 
 
-def hash_for(key: SecretStr, state: ServiceState) -> str:
+def hash_for(key: SecretStr, state: ServiceState, secrets: Secrets) -> str:
     """The record's own, if it has one of this key: two releases then share a key when they share a hash."""
     hashes = filter(None, (each.plan.api.key_hash for each in (state.current, state.pending) if each))
-    return next((each for each in hashes if is_key(key, each)), None) or hash_of_key(key, token_hex(8))
+    return next((each for each in hashes if is_key(key, each)), None) or hash_of_key(key, secrets.salt)
 
 
 def key_change(old: Api, new: Api) -> KeyChange | None:
@@ -86,7 +85,7 @@ def _with_key(fleet: Fleet, surveyed: Survey, state: ServiceState, release: Rele
     if key is None:
         return state
     fleet.secrets.learn_key(key)
-    hashed = release.with_key_hash(api.key_hash or hash_for(key, state))
+    hashed = release.with_key_hash(api.key_hash or hash_for(key, state, fleet.secrets))
     return state.with_each_release(lambda each: hashed if each == release else each)
 
 

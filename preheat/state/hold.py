@@ -57,7 +57,6 @@ class Hold:
         for name in sorted(self._reach()):
             if trouble := self._surveyed.trouble_with(name):
                 self._warn(f"going on without {name}, whose ranks cannot be stopped: {trouble.message}")
-        self._surveyed = with_keys(self.fleet, self._surveyed, self.service, self.neighbours())
 
     def release(self) -> None:
         self._lease.release()
@@ -155,8 +154,11 @@ class Hold:
         )
         require_reachable(new, self._lease.names)
         leases = {name: holder for name, holder in new.leases.items() if name not in self._lease.names}
-        new = dataclasses.replace(new, leases=leases)
-        self._surveyed = with_keys(self.fleet, new, self.service, ())
+        self._surveyed = dataclasses.replace(new, leases=leases)
+        self._learn_keys()
+
+    def _learn_keys(self) -> None:
+        self._surveyed = with_keys(self.fleet, self._surveyed, self.service, self.neighbours())
 
     def _write(self, state: ServiceState) -> list[PreheatError]:
         nodes = self.nodes

@@ -105,6 +105,22 @@ def test_the_watch_forgives_a_digest_one_fault_of_a_node(faults, skipped):
     assert bool(failure_of(record(OLD, history=history), NEW.image_digest)) is skipped
 
 
+@pytest.mark.parametrize(
+    ("because", "starts", "rejected"),
+    [
+        (None, [], True),
+        ("it crashes", [False], True),
+        ("dockerd restarts", [True], False),
+        ("it is lost", [], False),
+    ],
+)
+def test_the_image_that_a_rollback_leaves_is_rejected_unless_it_was_not_at_fault(because, starts, rejected):
+    history = tuple(event(BEGAN, "failed", NEW, action="start", blameless=each) for each in starts)
+    state = record(NEW, OLD, "rollback", history=history, outage=Outage(since=1, reason="down"))
+    state = journal.committed(state, OLD, event(BEGAN, "rolled_back", OLD), {}, because)
+    assert (state.current, state.previous, NEW.image_digest in state.rejected) == (OLD, NEW, rejected)
+
+
 def test_an_outage_is_told_once_and_lasts_through_failed_heals():
     crash, opened = Outage(since=BEGAN - 25, reason="rank 1 exited"), record(OLD, OLD, "start").journal
     state = journal.begun(record(OLD), opened, crash)
