@@ -8,7 +8,7 @@ demo: $(VENV)/.has-mlx
 	$(BIN)/preheat demo
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -3,8 +3,11 @@
 import contextlib
 import signal
 import subprocess
+import uuid
 
 import pytest
+from prefect import get_client
+from prefect.flow_engine import run_flow
 
 from preheat import deploy, redeploy, rollback, start, stop
 from preheat.blocks.credentials import CredentialsBlock
@@ -142,3 +145,16 @@ def test_supervision_finds_the_credentials_block_that_the_release_used(site, she
 
     assert (callers(site), site.serving()["env"]["LICENCE"]) == ([OURS], "the-licence")
     assert site.survey().state("svc").current.credentials == "team-secrets"
+
+
+def test_a_deploy_that_an_automation_starts_keeps_the_key(site, shell):
+    shell(OURS)
+    deploy(recipe(site), site.cluster)
+    shell(ANOTHER)
+    parameters = {"recipe": str(recipe(site, version="new")), "cluster": str(site.cluster)}
+    automation = {"Prefect-Automation-ID": str(uuid.uuid4()), "Prefect-Automation-Name": "bmlnaHRseQ=="}
+
+    with get_client(sync_client=True, httpx_settings={"headers": automation}) as client:
+        run_flow(deploy, client.create_flow_run(deploy, parameters=parameters), parameters)
+
+    assert (site.serving()["version"], callers(site)) == ("new", [OURS])
