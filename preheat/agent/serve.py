@@ -1,4 +1,4 @@
-"""The agent's loop. Each message is a line of JSON; a request may be followed by raw bytes."""
+"""The agent's loop. After a line of greeting, each message is JSON, and a request may have a payload."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ import traceback
 from typing import Any, NoReturn
 
 from preheat.agent import calls
+from preheat.agent.wire import Wire
 
 GREETING = "preheat-agent "
 # A controller that is silent for this long is gone, and remote work ends with its connection.
@@ -31,67 +32,63 @@ class _Session:
     def __init__(self) -> None:
         # A stray print, or a child's output, must not land in the protocol.
         self._out = os.fdopen(os.dup(1), "wb")
-        self._in = os.fdopen(os.dup(0), "rb")
+        source = os.dup(0)
         os.dup2(2, 1)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        self._writing = threading.Lock()
+        self._wire = Wire(lambda: os.read(source, 1 << 16), self._write)
         self._running: dict[int, calls.Call] = {}
-        self._heard = time.monotonic()
 
     def serve(self) -> NoReturn:
         threading.Thread(target=self._end_on_silence, daemon=True).start()
         about = {"home": os.path.expanduser("~"), "hostname": socket.gethostname(), "uid": os.getuid()}
-        self._send({**about, "boot_id": _boot_id()}, prefix="\n" + GREETING)
+        self._write(f"\n{GREETING}{json.dumps({**about, 'boot_id': _boot_id()})}\n".encode())
+        threading.Thread(target=self._wire.keep_writing, daemon=True).start()
         with contextlib.suppress(OSError, ValueError):
-            for line in self._in:
-                self._heard = time.monotonic()
-                self._handle(json.loads(line))
+            for lane, text, payload in self._wire.messages():
+                self._handle(lane, json.loads(text), payload)
         self._end(goodbye=False)
 
-    def _handle(self, message: dict[str, Any]) -> None:
+    def _handle(self, lane: int, message: dict[str, Any], payload: bytes) -> None:
+        """A ping needs nothing, since the wire's receipt answers it."""
         if "goodbye" in message:
             self._end(goodbye=True)
-        elif "ping" in message:
-            self._send({"pong": True})
         elif "cancel" in message:
-            call = self._running.get(message["cancel"])
+            self._wire.abandon(lane)
+            call = self._running.get(lane)
             if call:
                 call.cancelled.set()
-        else:
-            self._begin(message)
+        elif "op" in message:
+            call = self._running[lane] = calls.Call(lambda event: self._send(lane, {"event": event}), payload)
+            threading.Thread(target=self._run, args=(lane, call, message), daemon=True).start()
 
-    def _begin(self, request: dict[str, Any]) -> None:
-        number, size = request["id"], request.get("size", 0)
-        payload = self._in.read(size)
-        if len(payload) < size:
-            self._end(goodbye=False)
-        call = calls.Call(lambda event: self._send({"id": number, "event": event}), payload)
-        self._running[number] = call
-        threading.Thread(target=self._run, args=(call, request), daemon=True).start()
-
-    def _run(self, call: calls.Call, request: dict[str, Any]) -> None:
+    def _run(self, lane: int, call: calls.Call, request: dict[str, Any]) -> None:
         try:
             module, name = request["op"].rsplit(".", 1)
             function = getattr(importlib.import_module("preheat.agent." + module), name)
             if not getattr(function, "is_operation", False):
                 raise calls.Failure(request["op"] + " is not an operation")
-            self._send({"id": request["id"], "result": function(call, **request["args"])})
+            self._send(lane, {"result": function(call, **request["args"])})
         except Exception as error:
-            self._send({"id": request["id"], "error": _describe(error)})
+            self._send(lane, {"error": _describe(error)})
         finally:
-            del self._running[request["id"]]
+            del self._running[lane]
 
-    def _send(self, message: dict[str, Any], prefix: str = "") -> None:
-        data = (prefix + json.dumps(message, separators=(",", ":")) + "\n").encode()
-        with self._writing, contextlib.suppress(OSError):
+    def _send(self, lane: int, message: dict[str, Any]) -> None:
+        text = json.dumps(message, separators=(",", ":")).encode()
+        # Events that come faster than the link carries them must not pile up.
+        self._wire.wait_until_clear(lane)
+        self._wire.send(lane, text)
+
+    def _write(self, data: bytes | memoryview) -> None:
+        with contextlib.suppress(OSError):
             self._out.write(data)
             self._out.flush()
 
     def _end_on_silence(self) -> None:
-        while time.monotonic() - self._heard < SILENCE_LIMIT:
-            last = self._heard
+        while time.monotonic() - self._wire.heard_at < SILENCE_LIMIT:
+            last = self._wire.heard_at
             time.sleep(2)
-            if self._heard != last:
+            if self._wire.heard_at != last:
                 for hook in list(calls.on_heartbeat):
                     with contextlib.suppress(Exception):
                         hook()

@@ -8,27 +8,38 @@ import functools
 import itertools
 import json
 import queue
+import re
 import threading
-import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from preheat import agent
-from preheat.agent.serve import GREETING
+from preheat.agent.serve import GREETING, SILENCE_LIMIT
+from preheat.agent.wire import Outgoing, Wire
 from preheat.errors import NodeUnreachable
-from preheat.nodes.transport import ConnectionLost, Transport
+from preheat.nodes.transport import ConnectionLost, Stream, Transport
 
 _PING_EVERY = 2.0
 _PINGS_MISSED = 12
+_OWN_LANE = 0
+# A login script may print first.
+_GREETED = re.compile(f"^{GREETING}(.*)\n".encode(), re.MULTILINE)
+
+# It reads up to an empty line and answers each one, so that a slow link is not taken for a dead one.
+_LOADER = (
+    "import itertools,sys;exec(b''.join("
+    "print(flush=True) or line for line in itertools.takewhile(bytes.strip,sys.stdin.buffer)))"
+)
+_LINE = 4096
 
 # The agent lives in memory, so a node needs no install and keeps no stale copy.
 _BOOTSTRAP = """
 import base64, importlib.util, json, sys, zlib
 if sys.version_info < (3, 9):
     sys.exit("python3 is " + sys.version.split()[0])
-sources = json.loads(zlib.decompress(base64.b64decode(%r)))
+sources = json.loads(zlib.decompress(base64.b64decode('''%s''')))
 class Finder:
     def find_spec(self, name, path=None, target=None):
         if name in sources:
@@ -50,111 +61,130 @@ def _program() -> bytes:
         parts = file.relative_to(folder).with_suffix("").parts
         sources[".".join((agent.__name__, *parts)).removesuffix(".__init__")] = file.read_text("utf-8")
     packed = base64.b64encode(zlib.compress(json.dumps(sources).encode())).decode()
-    return f"exec({_BOOTSTRAP % packed!r})\n".encode()
+    lines = "\n".join(packed[start : start + _LINE] for start in range(0, len(packed), _LINE))
+    return f"{_BOOTSTRAP.strip() % lines}\n\n".encode()
+
+
+class Replies(queue.SimpleQueue[dict[str, Any] | None]):
+    """Those to one request. None means that the link is lost."""
+
+    moved_at: Callable[[], float]
+    """While the request or a reply is on its way, when the link last moved. Otherwise 0."""
 
 
 class AgentLink:
-    """A running agent. Replies arrive on a queue for each request; None on it means the link is lost."""
+    """A running agent."""
 
     def __init__(self, name: str, transport: Transport) -> None:
         self._name = name
-        self._transport = transport
-        self._stream = transport.open(
-            [transport.python, "-I", "-S", "-c", "import sys;exec(sys.stdin.buffer.readline())"]
-        )
-        self._numbers = itertools.count()
-        self._waiting: dict[int, queue.SimpleQueue[dict[str, Any] | None]] = {}
-        self._sending = threading.Lock()
+        self.transport = transport
+        self._stream: Stream | None = None
+        self._wire = Wire(self._receive, self._transmit)
+        self._lanes = itertools.count(_OWN_LANE + 1)
+        self._waiting: dict[int, Replies] = {}
         self._unanswered = 0
         self.lost = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
-        lines = self._lines()
-        self.about = self._greeting(lines)
-        threading.Thread(target=self._read, args=(lines,), daemon=True).start()
+        try:
+            self.about = self._start()
+        except BaseException:
+            self._drop()
+            raise
+        threading.Thread(target=self._read, daemon=True).start()
         threading.Thread(target=self._ping, daemon=True).start()
 
     @contextlib.contextmanager
-    def request(
-        self, operation: str, arguments: Mapping[str, Any], payload: bytes
-    ) -> Iterator[queue.SimpleQueue[dict[str, Any] | None]]:
-        number = next(self._numbers)
-        replies = self._waiting[number] = queue.SimpleQueue()
+    def request(self, operation: str, arguments: Mapping[str, Any], payload: bytes) -> Iterator[Replies]:
+        lane = next(self._lanes)
+        replies = self._waiting[lane] = Replies()
         try:
-            self._send({"id": number, "op": operation, "args": arguments, "size": len(payload)}, payload)
+            sent = self._send(lane, {"op": operation, "args": arguments}, payload)
+            replies.moved_at = functools.partial(self._moved_at, lane, sent)
             if self.lost.is_set():
                 replies.put(None)
             yield replies
         except BaseException:
-            self._send({"cancel": number})
+            self._wire.abandon(lane)
+            self._send(lane, {"cancel": True})
             raise
         finally:
-            del self._waiting[number]
+            del self._waiting[lane]
 
     def close(self) -> None:
-        self._send({"goodbye": True})
+        self._send(_OWN_LANE, {"goodbye": True})
         self.lost.wait(5)
         self._drop()
 
-    def _greeting(self, lines: Iterator[bytes]) -> dict[str, Any]:
+    def _start(self) -> dict[str, Any]:
+        self._stream = self.transport.open([self.transport.python, "-I", "-S", "-c", _LOADER])
+        threading.Thread(target=self._write, args=(_program(),), daemon=True).start()
+        heard = b""
         with contextlib.suppress(OSError):
-            self._stream.send(_program())
-        # A login script may print first.
-        for line in lines:
-            if line.startswith(GREETING.encode()):
-                return dict(json.loads(line[len(GREETING) :]))
+            while data := self._receive():
+                heard += data
+                if greeting := _GREETED.search(heard):
+                    return dict(json.loads(greeting[1]))
         complaint = self._stream.complaint()
-        self._drop()
         if not complaint:
             raise ConnectionLost("the connection closed before python3 started", node=self._name)
         raise NodeUnreachable(
             f"cannot start python3: {complaint}", node=self._name, hint="A node needs Python 3.9 or newer."
         )
 
-    def _lines(self) -> Iterator[bytes]:
-        pending: list[bytes] = []
-        with contextlib.suppress(OSError):
-            while data := self._stream.receive():
-                self._unanswered = 0
-                *ends, rest = data.split(b"\n")
-                for end in ends:
-                    yield b"".join([*pending, end])
-                    pending = []
-                pending.append(rest)
+    def _send(self, lane: int, message: Mapping[str, Any], payload: bytes = b"") -> Outgoing:
+        return self._wire.send(lane, json.dumps(message).encode(), payload)
 
-    def _read(self, lines: Iterator[bytes]) -> None:
+    def _moved_at(self, lane: int, request: Outgoing) -> float:
+        on_its_way = self._wire.is_receiving(lane) or not self._wire.has_delivered(request)
+        return self._wire.heard_at if on_its_way else 0
+
+    def _receive(self) -> bytes:
+        assert self._stream
+        data = self._stream.receive()
+        self._unanswered = 0
+        return data
+
+    def _transmit(self, data: bytes | memoryview) -> None:
+        assert self._stream
+        self._stream.send(data)
+
+    def _read(self) -> None:
         try:
-            for line in lines:
-                message = json.loads(line)
-                if replies := self._waiting.get(message.get("id")):
-                    replies.put(message)
+            with contextlib.suppress(OSError):
+                for lane, text, _ in self._wire.messages():
+                    if replies := self._waiting.get(lane):
+                        replies.put(json.loads(text))
         finally:
             self._drop()
 
-    def _send(self, message: Mapping[str, Any], payload: bytes = b"") -> None:
-        line = json.dumps(message).encode() + b"\n"
-        try:
-            with self._sending:
-                self._stream.send(line)
-                if payload:
-                    self._stream.send(payload)
-                    self._unanswered = 0
-        except OSError:
-            self._drop()
+    def _write(self, program: bytes) -> None:
+        # If this fails, `_start` needs the stream open to learn why.
+        with contextlib.suppress(OSError):
+            self._transmit(program)
+        with contextlib.suppress(OSError):
+            self._wire.keep_writing()
+        self._drop()
 
     def _ping(self) -> None:
         while not self.lost.wait(_PING_EVERY):
-            self._send({"ping": time.time()})
+            self._send(_OWN_LANE, {"ping": True})
 
     def _watch(self) -> None:
-        """A cut link raises nothing, and may block the sender, so silence is counted apart from it."""
+        """A cut link raises nothing. An answer may also be waiting behind a large one of Docker's."""
+        quiet, received = 0, self.transport.received
         while not self.lost.wait(_PING_EVERY):
             self._unanswered += 1
-            if self._unanswered > _PINGS_MISSED:
+            quiet = quiet + 1 if received == self.transport.received else 1
+            received = self.transport.received
+            is_cut = min(quiet, self._unanswered) > _PINGS_MISSED
+            if is_cut or self._unanswered * _PING_EVERY > SILENCE_LIMIT:
                 self._drop()
 
     def _drop(self) -> None:
         self.lost.set()
+        self._wire.close()
         for replies in list(self._waiting.values()):
             replies.put(None)
-        self._transport.close()
-        self._stream.close()
+        self.transport.close()
+        if self._stream:
+            self._stream.close()

@@ -68,6 +68,7 @@ class DockerLink:
         self._client: docker.APIClient | None = None
         self._starting = threading.Lock()
         self._streams: set[Stream] = set()
+        self._closes = 0
         self._complaint = ""
 
     def __call__(self, request: Callable[[docker.APIClient], Result]) -> Result:
@@ -75,6 +76,7 @@ class DockerLink:
 
     def close(self) -> None:
         """End every request in flight. A later one opens a new channel."""
+        self._closes += 1
         for stream in list(self._streams):
             stream.close()
 
@@ -122,8 +124,11 @@ class DockerLink:
 
     def _dial(self) -> socket.socket:
         """A real socket, because the SDK reaches inside it to stream and to set timeouts."""
+        closes = self._closes
         stream = self._node.open(["docker", "system", "dial-stdio"])
         self._streams.add(stream)
+        if closes != self._closes:
+            stream.close()
         ours, theirs = socket.socketpair()
         theirs.settimeout(_TIMEOUT)
         threading.Thread(target=self._carry_requests, args=(ours, stream), daemon=True).start()

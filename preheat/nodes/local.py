@@ -9,9 +9,11 @@ import subprocess
 import sys
 import tempfile
 import threading
+import weakref
 from collections.abc import Sequence
 
 from preheat.errors import PreheatError
+from preheat.nodes.transport import ConnectionLost
 from preheat.secrets import HUB_TOKEN
 
 
@@ -32,7 +34,7 @@ class _Child:
             )
         threading.Thread(target=self._process.wait, daemon=True).start()
 
-    def send(self, data: bytes) -> None:
+    def send(self, data: bytes | memoryview) -> None:
         self._socket.sendall(data)
 
     def receive(self) -> bytes:
@@ -64,15 +66,27 @@ def _environment() -> dict[str, str]:
 
 class LocalTransport:
     python = sys.executable
+    received = 0
 
     def __init__(self, name: str) -> None:
         self._name = name
+        self._changing = threading.Lock()
+        self._closed = False
+        self._children: weakref.WeakSet[_Child] = weakref.WeakSet()
 
     def open(self, argv: Sequence[str]) -> _Child:
-        try:
-            return _Child(argv)
-        except FileNotFoundError as error:
-            raise PreheatError(f"{argv[0]} is not installed", node=self._name) from error
+        with self._changing:
+            if self._closed:
+                raise ConnectionLost("the connection was closed", node=self._name)
+            try:
+                child = _Child(argv)
+            except FileNotFoundError as error:
+                raise PreheatError(f"{argv[0]} is not installed", node=self._name) from error
+            self._children.add(child)
+            return child
 
     def close(self) -> None:
-        """Each stream is its own process, so nothing is shared."""
+        with self._changing:
+            self._closed = True
+            for child in self._children:
+                child.close()

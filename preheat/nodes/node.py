@@ -9,13 +9,15 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import wait
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 
 import tenacity
 
 from preheat.agent.calls import Call
 from preheat.errors import Interrupted, NodeUnreachable, PreheatError
-from preheat.nodes.agent_link import AgentLink
+from preheat.nodes.agent_link import AgentLink, Replies
+from preheat.nodes.connection import Connection
 from preheat.nodes.local import LocalTransport
 from preheat.nodes.transport import ConnectionLost, Stream, Transport
 from preheat.secrets import Secrets
@@ -52,7 +54,8 @@ class Node:
         self.on_reconnect: Callable[[], None] | None = None
         self._connecting = threading.RLock()
         self._link: AgentLink | None = None
-        self._transport: Transport | None = None
+        self._connection: Connection | None = None
+        self._closes = 0
         self._docker: DockerLink | None = None
         self._failure_to_dial: NodeUnreachable | None = None
         self._redial_at = 0.0
@@ -118,8 +121,9 @@ class Node:
     ) -> Callable[Arguments, Result]:
         """The agent's function, run on this node: `node.remote(files.read)(folder, "*.json")`.
 
-        `timeout` limits the silence between its events. A new connection has a new agent, and the call is
-        sent to it again. With `resend=False` a lost connection raises ConnectionLost.
+        `timeout` limits the silence between its events, not the time that they or the payload take to
+        travel. A new connection has a new agent, and the call is sent to it again. With `resend=False` a
+        lost connection raises ConnectionLost.
         """
         name = f"{operation.__module__.removeprefix('preheat.agent.')}.{operation.__name__}"
 
@@ -147,13 +151,16 @@ class Node:
 
     def open(self, argv: Sequence[str]) -> Stream:
         """Run a command on a channel of its own. sshd allows ten, and the agent and Docker use seven."""
-        self._connect()
-        assert self._transport
-        return self._transport.open(argv)
+        return self._connect().transport.open(argv)
 
     def persist(self, attempt: Callable[[], Result]) -> Result:
         """Try again through a lost connection. A node that never answered gets only one more try."""
         first_failure: list[float] = []
+        closes = self._closes
+
+        def pause(seconds: float) -> None:
+            self.pause(seconds)
+            self._check_open(closes)
 
         def enough(state: tenacity.RetryCallState) -> bool:
             if not first_failure:
@@ -167,7 +174,7 @@ class Node:
             retry=tenacity.retry_if_exception_type(ConnectionLost),
             wait=tenacity.wait_exponential(multiplier=0.1, max=2),
             stop=enough,
-            sleep=self.pause,
+            sleep=pause,
             reraise=True,
         )
         try:
@@ -182,30 +189,49 @@ class Node:
             raise Interrupted("the run was interrupted")
 
     def close(self) -> None:
+        """End the connection, even a half-made one. Only a call that begins later makes another."""
+        self._closes += 1
+        # First, because closing a channel can wait on a link that is cut.
+        if self._connection:
+            self._connection.close()
         if self._docker:
             self._docker.close()
-        if self._link:
-            self._link.close()
+
+    def _check_open(self, closes: int) -> None:
+        if closes != self._closes or self.stopping.is_set():
+            raise Interrupted("the run was interrupted")
 
     def _connect(self) -> AgentLink:
+        closes = self._closes
         with self._connecting:
-            self.pause(0)
+            self._check_open(closes)
             if self._failure_to_dial and time.monotonic() < self._redial_at:
                 raise self._failure_to_dial
             if self._link and not self._link.lost.is_set():
                 return self._link
             again = self._link is not None
             try:
-                self._transport = self._dial()
+                self._link = self._new_link(closes)
             except NodeUnreachable as error:
                 # The threads that queued behind this one would each wait out the same timeout.
                 self._failure_to_dial, self._redial_at = error, time.monotonic() + 0.09
                 raise
-            self._link = AgentLink(self.name, self._transport)
             self.answered = True
             if again and self.on_reconnect:
                 self.on_reconnect()
             return self._link
+
+    def _new_link(self, closes: int) -> AgentLink:
+        # Stored before the checks, so that a close either finds it or is found by them.
+        connection = self._connection = Connection(self.name, self._dial)
+        try:
+            while not wait([connection.link], 0.1).done:
+                self._check_open(closes)
+            self._check_open(closes)
+            return connection.link.result()
+        except BaseException:
+            connection.close()
+            raise
 
     def _dial(self) -> Transport:
         if self.is_local:
@@ -224,15 +250,14 @@ class Node:
         self.address = route[-1].host
         return SshTransport(self.name, route, self.secrets)
 
-    def _next(
-        self, replies: queue.SimpleQueue[dict[str, Any] | None], operation: str, timeout: float | None
-    ) -> dict[str, Any]:
+    def _next(self, replies: Replies, operation: str, timeout: float | None) -> dict[str, Any]:
         began = time.monotonic()
         while timeout is None or time.monotonic() - began < timeout:
             self.pause(0)
             try:
                 reply = replies.get(timeout=0.2)
             except queue.Empty:
+                began = max(began, replies.moved_at())
                 continue
             if reply is None:
                 raise ConnectionLost(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shlex
+import threading
 from collections.abc import Iterator, Sequence
 
 import paramiko
@@ -23,18 +24,25 @@ def _as_os_error() -> Iterator[None]:
 
 
 class _Channel:
-    def __init__(self, channel: paramiko.Channel) -> None:
+    def __init__(self, channel: paramiko.Channel, owner: SshTransport) -> None:
         self._channel = channel
+        self._owner = owner
 
-    def send(self, data: bytes) -> None:
-        # sendall copies the remainder after every packet, so give it little at a time.
+    def send(self, data: bytes | memoryview) -> None:
+        # sendall would copy the remainder after every packet.
+        sent = 0
         with _as_os_error():
-            for start in range(0, len(data), 1 << 17):
-                self._channel.sendall(data[start : start + (1 << 17)])
+            while sent < len(data):
+                count = self._channel.send(bytes(data[sent : sent + self._channel.out_max_packet_size]))
+                if not count:
+                    raise OSError("the channel is closed")
+                sent += count
 
     def receive(self) -> bytes:
         with _as_os_error():
-            return self._channel.recv(1 << 18)
+            data = self._channel.recv(1 << 18)
+        self._owner.received += len(data)
+        return data
 
     def complaint(self) -> str:
         text = b""
@@ -52,6 +60,8 @@ class SshTransport:
 
     def __init__(self, name: str, route: Sequence[Hop], secrets: Secrets) -> None:
         self._name = name
+        self.received = 0
+        self._closing = threading.Lock()
         self._clients: list[paramiko.SSHClient] = []
         self._transport: paramiko.Transport | None = None
         try:
@@ -70,8 +80,9 @@ class SshTransport:
                 channel.exec_command(shlex.join(argv))
         except OSError as error:
             raise ConnectionLost(f"cannot open an SSH channel: {error}", node=self._name) from error
-        return _Channel(channel)
+        return _Channel(channel, self)
 
     def close(self) -> None:
-        for client in reversed(self._clients):
-            client.close()
+        with self._closing:
+            for client in reversed(self._clients):
+                client.close()

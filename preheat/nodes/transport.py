@@ -15,7 +15,7 @@ class ConnectionLost(NodeUnreachable):
 class Stream(Protocol):
     """A running command. Its methods raise OSError once it is gone."""
 
-    def send(self, data: bytes) -> None: ...
+    def send(self, data: bytes | memoryview) -> None: ...
 
     def receive(self) -> bytes:
         """Some of its output, or nothing at the end of it."""
@@ -28,7 +28,10 @@ class Stream(Protocol):
 
 class Transport(Protocol):
     python: str
+    received: int
+    """Bytes so far, on all the streams that share a connection."""
 
     def open(self, argv: Sequence[str]) -> Stream: ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """End every stream, and any that is being opened."""
