@@ -14,6 +14,7 @@ from prefect.runtime import flow_run, task_run
 
 from preheat.errors import PreheatError
 from preheat.server.attach import attached_server
+from preheat.server.slots import outlast_failed_renewals
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -83,6 +84,7 @@ def _says_something(record: logging.LogRecord) -> bool:
     return not (ours and record.getMessage().startswith("Finished in state Completed"))
 
 
+outlast_failed_renewals(_AttachedFlow)
 logging.getLogger("prefect.flow_runs").addFilter(_without_traceback)
 logging.getLogger("prefect.task_runs").addFilter(_without_traceback)
 logging.getLogger("prefect.task_runs").addFilter(_says_something)
