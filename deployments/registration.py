@@ -49,14 +49,16 @@ def retire_others(server: Server, config: ServeFile, kept: Sequence[Registered])
     return retired
 
 
-def clear_backlog(server: Server, deployment: Registered) -> None:
+def clear_backlog(server: Server, deployment: Registered, *, but_the_last: bool = False) -> None:
     """What piled up or was left held while nothing served it."""
     if deployment.definition.schedules:
-        for run in due_runs(server, deployment.id):
-            if run["auto_scheduled"]:
-                server.request("DELETE", f"/flow_runs/{run['id']}")
+        missed = [run for run in due_runs(server, deployment.id) if run["auto_scheduled"]]
+        missed.sort(key=lambda run: run["expected_start_time"])
+        for run in missed[:-1] if but_the_last else missed:
+            server.request("DELETE", f"/flow_runs/{run['id']}")
     if deployment.definition.when_busy and not has_active_run(server, deployment.id):
-        limit = server.request("GET", f"/deployments/{deployment.id}")["global_concurrency_limit"]
+        found = server.request("GET", f"/deployments/{deployment.id}")
+        limit = found and found["global_concurrency_limit"]
         if limit and limit["active_slots"]:
             server.request("PATCH", f"/v2/concurrency_limits/{limit['id']}", {"active_slots": 0})
 

@@ -15,6 +15,7 @@ from preheat.deployments.choices import choices_of
 from preheat.deployments.definitions import definitions
 from preheat.deployments.listener import Listener
 from preheat.deployments.notifications import notifications
+from preheat.deployments.outages import ServerWatch
 from preheat.deployments.registration import Registered, clear_backlog, register, retire_others, trigger_of
 from preheat.deployments.runner import PatientRunner
 from preheat.deployments.services import Listed, listed_services
@@ -35,27 +36,29 @@ def keep_serving(server: Server, given: ServeFile | None, path: Path, say: Say) 
     services = listed_services(config, path)
     _check_pool(server, config)
     listener = Listener(config.webhook) if config.webhook else None
-    deployments = _register(server, config, services, say, retiring=given is not None)
-    by_name = {(each.definition.flow_name, each.definition.name): each.id for each in deployments}
-    for listed in services:
-        create_run(server, by_name["supervise", listed.label])
+    watched: list[Watched] = []
+
+    def set_up() -> list[Registered]:
+        """At the start, and again if the server comes back with an empty database."""
+        deployments = _register(server, config, services, say, retiring=given is not None)
+        ids = {(each.definition.flow_name, each.definition.name): each.id for each in deployments}
+        for listed in services:
+            create_run(server, ids["supervise", listed.label])
+        watched[:] = [Watched(s.service, s.image, ids["watch", s.label]) for s in services if s.entry.watch]
+        return deployments
+
+    watch = ServerWatch(server, set_up, say)
     if listener:
-        watching = [each for each in services if each.entry.watch]
-        listener.start(server, [Watched(s.service, s.image, by_name["watch", s.label]) for s in watching])
+        listener.start(server, watched)
         say(f"The webhook listens at {listener.url}. Its token is in {listener.token_source}.")
     threading.Thread(target=_refresh_forms, args=(server, config, services), daemon=True).start()
-    ready = f"Serving {len(deployments)} deployments at {server.ui_url}/deployments"
+    ready = f"Serving {len(watch.deployments)} deployments at {server.ui_url}/deployments"
     if config.work_pool:
-        _idle(lambda: say(f"{ready}. The workers of the pool {config.work_pool} execute their runs."))
-        return
-    runner = PatientRunner([(each.id, each.definition.name) for each in deployments], config.max_runs)
-    say(ready)
-    try:
-        runner.run()
-    except Exception:
-        # The usual cause is that the server has gone, which this says in one line.
-        server.request("GET", "/health")
-        raise
+        _idle(watch, lambda: say(f"{ready}. The workers of the pool {config.work_pool} execute their runs."))
+    else:
+        _execute(server, watch, config.max_runs, lambda: say(ready))
+    if watch.failure:
+        raise watch.failure
 
 
 def _register(
@@ -102,8 +105,25 @@ def _refresh_forms(server: Server, config: ServeFile, services: Sequence[Listed]
             offered = choices
 
 
-def _idle(announce: Callable[[], None]) -> None:
+def _execute(server: Server, watch: ServerWatch, limit: int, announce: Callable[[], None]) -> None:
+    runner = PatientRunner([(each.id, each.definition.name) for each in watch.deployments], limit)
+    watch.start(runner, _end_as_on_sigterm)
+    announce()
+    try:
+        runner.run()
+    except Exception:
+        # The usual cause is that the server went as the runner started, which this says in one line.
+        server.request("GET", "/health")
+        raise
+
+
+def _idle(watch: ServerWatch, announce: Callable[[], None]) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
+        watch.start(None, _end_as_on_sigterm)
         announce()
         threading.Event().wait()
+
+
+def _end_as_on_sigterm() -> None:
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)

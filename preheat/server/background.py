@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from preheat.errors import InputError, Refused
 from preheat.record import Record
@@ -61,18 +62,39 @@ def start_server(say: Callable[[str], None]) -> Server:
             server = _server(listener.getsockname()[1])
             say(f"Starting a Prefect server at {server.ui_url}. Later runs reuse it.")
             process = _spawn(server, listener)
-        keep_automations(_answering(server), [zombie_automation()])
-        ui_path = _ui_path(server)
-        _record(process.model_copy(update={"ui_path": ui_path}))
+        server = _set_up(server, process)
     say(f"The UI's password is in {password_file()}. `preheat server stop` ends the server.")
-    return replace(_server(process.port, ui_path), started=True)
+    return replace(server, started=True)
+
+
+def restart_server(server: Server) -> None:
+    """With the address and the password that it had, unless it runs or was stopped on purpose."""
+    with _one_at_a_time():
+        if _alive() or was_stopped():
+            return
+        if not password_file().exists():
+            password_file().touch(mode=0o600)
+            password_file().write_text(f"{server.auth_string}\n")
+        with socket.create_server(("127.0.0.1", urlsplit(server.api_url).port or 0)) as listener:
+            server = _server(listener.getsockname()[1])
+            process = _spawn(server, listener)
+        _set_up(server, process)
+
+
+def was_stopped() -> bool:
+    """Whether `stop_server` has been called since it last started."""
+    return (server_folder() / "stopped").exists()
 
 
 def stop_server() -> bool:
     """False if none was running."""
-    if not _alive():
+    if not (_alive() or os.access(server_folder(), os.W_OK)):
         return False
     with _one_at_a_time():
+        with suppress(OSError):
+            (server_folder() / "stopped").touch()
+        if not _alive():
+            return False
         process = _recorded()
         for request in (signal.SIGTERM, signal.SIGKILL):
             if process and _alive():
@@ -161,7 +183,11 @@ def _listener() -> socket.socket:
 
 def _spawn(server: Server, listener: socket.socket) -> _Process:
     folder = server_folder()
-    (folder / "process.json").unlink(missing_ok=True)
+    # Prefect would wait on the last of these for as long as a killed server's process id is in use.
+    for stale in ("process.json", "stopped", "concurrency_leases/expirations.lock"):
+        (folder / stale).unlink(missing_ok=True)
+    with suppress(FileNotFoundError):
+        (folder / "server.log").replace(folder / "previous.log")
     with (folder / "alive.lock").open("w") as lock, (folder / "server.log").open("w") as log:
         fcntl.flock(lock, fcntl.LOCK_EX)
         handed = (listener.fileno(), lock.fileno())
@@ -178,6 +204,13 @@ def _spawn(server: Server, listener: socket.socket) -> _Process:
     record = _Process(pid=process.pid, port=listener.getsockname()[1])
     _record(record)
     return record
+
+
+def _set_up(server: Server, process: _Process) -> Server:
+    keep_automations(_answering(server), [zombie_automation()])
+    ui_path = _ui_path(server)
+    _record(process.model_copy(update={"ui_path": ui_path}))
+    return _server(process.port, ui_path)
 
 
 def _answering(server: Server) -> Server:

@@ -23,6 +23,7 @@ FLOWS = (
     "watch",
     "supervise",
 )
+ACTIVE = ("PENDING", "RUNNING", "CANCELLING")
 
 
 def create_run(
@@ -59,9 +60,12 @@ def due_runs(server: Server, deployment_id: object) -> list[dict[str, Any]]:
 
 
 def has_active_run(server: Server, deployment_id: object) -> bool:
-    return bool(
-        _runs(server, deployment_id, {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}})
-    )
+    return bool(_runs(server, deployment_id, {"state": {"type": {"any_": ACTIVE}}}))
+
+
+def active_subflow_runs(server: Server, run_id: str) -> list[dict[str, Any]]:
+    wanted = {"parent_flow_run_id": {"any_": [run_id]}, "state": {"type": {"any_": ACTIVE}}}
+    return list(server.request("POST", "/flow_runs/filter", {"flow_runs": wanted}))
 
 
 def last_state_name(server: Server, deployment_id: object) -> str | None:
