@@ -57,6 +57,7 @@ def deploy(
     no_bench: bool = False,
     credentials: str | None = None,
     keep_image: bool = False,
+    change_key: bool = False,
 ) -> Outcome:
     """Put a recipe into service. If it fails a gate, the previous release is restored.
 
@@ -75,6 +76,7 @@ def deploy(
         no_bench: Skip the benchmark and its gate.
         credentials: A credentials block. Default: the one named like the cluster, if any.
         keep_image: Stay on the image in service, whatever its tag names now.
+        change_key: Take the API key that the server's environment or the block has now, not the service's.
     """
     refuse_two_images(image, keep_image)
     request = Request(
@@ -89,4 +91,4 @@ def deploy(
         keep_image=keep_image,
     )
     with open_run(cluster, credentials, request.name) as run:
-        return put_in_service(run, dataclasses.replace(request, keep_key=run.unattended))
+        return put_in_service(run, dataclasses.replace(request, keep_key=run.is_served and not change_key))

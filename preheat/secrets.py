@@ -44,7 +44,7 @@ def is_key(key: SecretStr | None, key_hash: str) -> bool:
 
 
 class Secrets:
-    """The environment first, then the block that a release names, then the run's own block."""
+    """The environment first, then the block that a release names, then the run's own blocks."""
 
     def __init__(
         self,
@@ -55,7 +55,8 @@ class Secrets:
         read_block: Callable[[str], Block] = lambda _: {},
     ) -> None:
         """`stored` is what `block` holds. It was `chosen` for this run, or else it is the cluster's."""
-        self.block, self.chosen = block, chosen
+        self._own, self._chosen = block, chosen
+        self._inherited: str | None = None
         self._stored = dict(stored or {})
         self._read_block = read_block
         self._blocks: dict[str, Block] = {block: self._stored} if block else {}
@@ -69,10 +70,19 @@ class Secrets:
     def __repr__(self) -> str:
         return "Secrets(…)"
 
+    @property
+    def blocks(self) -> list[str]:
+        """The run's, in the order in which they are asked."""
+        order = (self._own, self._inherited) if self._chosen else (self._inherited, self._own)
+        return [name for name in order if name]
+
     def inherit(self, block: str | None) -> None:
-        """Go on with the block that the service has used, unless this run was given one."""
-        if block and not self.chosen:
-            self.block = block
+        """Go on with the block that the service has used. Only one that was chosen comes before it."""
+        self._inherited = block
+
+    def held_by(self, block: str, name: str) -> str | None:
+        value = self._layers(block)[0].get(name)
+        return value.get_secret_value() if value else None
 
     def get(self, name: str, block: str | None = None) -> SecretStr | None:
         stored = next(filter(None, (each.get(name) for each in self._layers(block))), None)
@@ -93,7 +103,7 @@ class Secrets:
         return value
 
     def learn_key(self, key: SecretStr) -> None:
-        """An API key that was found on a node."""
+        """An API key that was found on a node, or under another name."""
         self.hide(key.get_secret_value())
         self._keys.append(key)
 
@@ -102,8 +112,8 @@ class Secrets:
         names, blocks = dict.fromkeys((name, API_KEY)), (self._stored, *self._blocks.values())
         known = [*map(self.get, names), *(block.get(each) for block in blocks for each in names), *self._keys]
         key = next((key for key in known if is_key(key, key_hash)), None)
-        if key:
-            self.hide(key.get_secret_value())
+        if key and key not in self._keys:
+            self.learn_key(key)
         return key
 
     def api_key(self, name: str, key_hash: str | None) -> SecretStr:
@@ -118,7 +128,7 @@ class Secrets:
 
     def _layers(self, block: str | None) -> list[Block]:
         """Each block is read once, so that a way back does not wait on the server."""
-        names = [name for name in (block, self.block) if name]
+        names = [name for name in (block, *self.blocks) if name]
         for name in names:
             if name not in self._blocks:
                 self._blocks[name] = self._read_block(name)

@@ -13,6 +13,8 @@ from preheat.tasks.defining import stage_task
 from preheat.tasks.publishing import publish_plan
 from preheat.tasks.run import Run
 
+_KEY_KEPT = "this run was given another API key than the service has, and takes it only with `change_key`"
+
 
 def pin_and_plan(run: Run, request: Request, nodes: Sequence[str], surveyed: Survey) -> Preview:
     @stage_task("pins")
@@ -23,6 +25,8 @@ def pin_and_plan(run: Run, request: Request, nodes: Sequence[str], surveyed: Sur
                 report(Progress(warning, warning=True))
             publish_plan(draft.plan)
             refuse_rejected(surveyed.state(request.name), draft, request, report)
+            if request.keep_key and not request.image_only and draft.passes_over_a_key:
+                report(Progress(_KEY_KEPT, warning=True))
             models = [f"{model.repo}@{model.commit[:12]}" for model in draft.pins.models]
             image = [f"image {draft.pins.image.digest[:19]}"] if draft.pins.image else []
             report(Progress(", ".join([*models, *image])))

@@ -7,9 +7,9 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
-from prefect.context import FlowRunContext, TagsContext
+from prefect.context import TagsContext
 from prefect.futures import PrefectFuture, as_completed, wait
-from prefect.runtime import flow_run
+from prefect.runtime import deployment, flow_run
 
 from preheat import progress
 from preheat.blocks.lookup import find_cluster, find_secrets
@@ -41,11 +41,9 @@ class Run:
             self._listener.run_began(self.url)
 
     @property
-    def unattended(self) -> bool:
-        """Whether a schedule or an automation started it."""
-        context = FlowRunContext.get()
-        run = context.flow_run if context else None
-        return bool(run and (run.auto_scheduled or (run.created_by and run.created_by.type == "AUTOMATION")))
+    def is_served(self) -> bool:
+        """Whether it runs for a deployment, and so not in the environment of whoever asked for it."""
+        return deployment.id is not None
 
     def reporter(self, stage: str, node: str | None = None) -> Report:
         """For work that is not timed as a stage of its own."""

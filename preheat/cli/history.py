@@ -38,7 +38,7 @@ def _line(event: Event, found: History) -> str:
         f"{_what(event):<26}",
         f"{event.release or '':<20} {roles.get(event.release or '', ''):<8}",
         (event.image_digest or "")[:19],
-        f"{'found ' * (event.outcome == 'crashed')}by {event.by}",
+        f"{'found ' * (event.outcome in ('crashed', 'unreachable'))}by {event.by}",
         f"down {'at least ' * (not event.downtime_exact)}{human_seconds(event.downtime_s)}"
         if event.downtime_s
         else "",

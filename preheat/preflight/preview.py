@@ -16,7 +16,7 @@ from preheat.planning.pins import Pins
 from preheat.planning.plan import Plan
 from preheat.planning.planner import make_plan
 from preheat.progress import Progress, Report
-from preheat.secrets import API_KEY
+from preheat.secrets import API_KEY, is_key
 from preheat.spec.cluster import Cluster
 from preheat.spec.sources import LoadedRecipe
 from preheat.state.api_key import KEY_CHANGES, hash_for, key_change, with_keys
@@ -72,6 +72,13 @@ class Preview:
     @property
     def key_change(self) -> KeyChange | None:
         return key_change(self._state.current.plan.api, self.plan.api) if self._state.current else None
+
+    @property
+    def passes_over_a_key(self) -> bool:
+        """Whether the run's secrets offer an API key that the plan does not take."""
+        api = self.plan.api
+        offered = self._fleet.secrets.get(api.key_secret or API_KEY)
+        return offered is not None and not (api.key_hash and is_key(offered, api.key_hash))
 
     @property
     def cautions(self) -> list[str]:

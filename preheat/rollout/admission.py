@@ -47,5 +47,5 @@ def refuse_changing_the_key(state: ServiceState, plan: Plan) -> None:
         raise Refused(
             f"the API key of {state.service} would be {change}, which only a deploy by hand may do",
             stage="preflight",
-            hint="Run `preheat deploy` with its recipe.",
+            hint="Run `preheat deploy` with its recipe, or set `change_key` in the deploy's form.",
         )

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 
+from preheat.errors import Refused
+from preheat.secrets import Secrets
 from preheat.state.api_key import hash_for
 from preheat.state.hold import Hold
 from preheat.state.records import Action, ForeignContainer, Release
+from preheat.state.release_secrets import secret_names, secret_of
 
 
 @dataclass(frozen=True)
@@ -25,9 +29,20 @@ def stamped(release: Release, hold: Hold) -> Release:
     """With what only the run knows of it: its nodes' ids, its credentials block, and its key."""
     secrets, api = hold.fleet.secrets, release.plan.api
     ids = {name: each for name, each in hold.surveyed.node_ids.items() if name in release.plan.nodes}
-    block = secrets.block if secrets.chosen else release.credentials or secrets.block
     if api.key_secret and not api.key_hash:
-        release = release.with_key_hash(
-            hash_for(secrets.require(api.key_secret, block), hold.state(), secrets)
-        )
-    return release.model_copy(update={"node_ids": ids, "credentials": block})
+        key = secrets.require(api.key_secret, release.credentials)
+        release = release.with_key_hash(hash_for(key, hold.state(), secrets))
+    return release.model_copy(update={"node_ids": ids, "credentials": _credentials(release, secrets)})
+
+
+def _credentials(release: Release, secrets: Secrets) -> str | None:
+    """The block that holds the most of its secrets, so that a later run with no others can start it."""
+    used = {}
+    for name in secret_names(release.plan):
+        with contextlib.suppress(Refused):
+            used[name] = secret_of(release.plan, name, secrets, release.credentials)
+
+    def held(block: str) -> int:
+        return sum(secrets.held_by(block, name) == value for name, value in used.items())
+
+    return max(filter(None, (release.credentials, *secrets.blocks)), key=held, default=None)

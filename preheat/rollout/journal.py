@@ -34,7 +34,9 @@ def begun(state: ServiceState, journal: Journal, outage: Outage | None) -> Servi
             event("failed", state.pending, said, action=state.journal.action, blameless=True)
         )
     if outage and not state.outage:
-        state = state.changed(event("crashed", state.current, outage.reason, at=outage.since), outage=outage)
+        state = state.changed(
+            event(outage.kind, state.current, outage.reason, at=outage.since), outage=outage
+        )
     return state.changed(journal=journal)
 
 

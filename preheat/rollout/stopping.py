@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from preheat.errors import Interrupted, LeaseLost, PreheatError
 from preheat.nodes.units import Unit
@@ -38,7 +38,7 @@ def stop_service(switch: Switch, report: Report) -> None:
     why = "; ".join(f"{name}: {error.message}" for name, error in left.items())
     said = hold.fleet.secrets.scrub(f"its ranks on {', '.join(left)} could not be stopped ({why})")
     ending = event("failed", state.current, said, action="stop") if left else event("stopped", state.current)
-    switch.end_stop(_worth_waiting_for(hold, left), ending, report)
+    switch.end_stop(list(left), ending, report)
     if switch.state.desired == "running":
         raise PreheatError(
             f"the stop of {hold.service} could not be recorded, so supervision will start it again",
@@ -63,9 +63,7 @@ def clear_leftovers(switch: Switch, report: Report) -> None:
     for name, error in left.items():
         report(Progress(f"a rank may still run on {name}: {error.message}", warning=True))
     if found.condition is Condition.STOPPING and found.state.unstopped:
-        switch.end_stop(
-            _worth_waiting_for(hold, left), None if left else event("stopped", found.state.current), report
-        )
+        switch.end_stop(list(left), None if left else event("stopped", found.state.current), report)
 
 
 def _remove(
@@ -81,8 +79,3 @@ def _remove(
         ids = {unit.id for unit in units}
         failed = {unit.node: error for unit in hold.units([hold.service]) if unit.running and unit.id in ids}
     return {name: trouble for name in nodes if (trouble := hold.trouble_with(name))} | failed
-
-
-def _worth_waiting_for(hold: Hold, left: Mapping[str, PreheatError]) -> list[str]:
-    """A node that has left the cluster file is reported once, since it will never answer."""
-    return [name for name in left if name in hold.fleet.cluster.node_names]

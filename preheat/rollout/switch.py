@@ -93,6 +93,10 @@ class Switch:
         report(Progress(found.reason or found.condition, warning=odd))
         return works
 
+    @property
+    def found_broken(self) -> bool:
+        return self._outage is not None
+
     def note_outage(self, outage: Outage | None) -> None:
         """The recorded release was found broken. It is not drained, and its downtime counts from then."""
         self._outage = self._outage or outage
@@ -131,9 +135,14 @@ class Switch:
         because = self._change.because if self._change else None
         others = [self.hold.state(name) for name in opened.restore if name != state.service]
         ending = journal.event(ENDINGS[opened.action], release, because, **self._downtime(boot))
-        ledger.archive(self.hold.nodes, release)
+        # A restart has no other release to go back to. Its ranks stay, for the next run to record.
+        restart = state.serving is not None and state.serving.id == release.id
+        if not restart:
+            ledger.archive(self.hold.nodes, release)
         replaced = {other.service: other.seq for other in others}
-        self.hold.save(journal.committed(state, release, ending, replaced, because))
+        recorded = journal.committed(state, release, ending, replaced, because)
+        if not self.hold.save(recorded, essential=not restart):
+            return recorded.history[-1]
         with contextlib.suppress(LeaseLost):
             for other in others:
                 stopped = journal.event("stopped", other.current, f"replaced by {state.service}")
@@ -141,7 +150,7 @@ class Switch:
                     other.changed(stopped, desired="stopped", journal=None, outage=None), essential=False
                 )
         self._drop_keys([state, *others])
-        return self.state.history[-1]
+        return recorded.history[-1]
 
     def _stop_old(self, change: Change, target: Release, report: Report) -> None:
         hold, state = self.hold, self.state
@@ -164,8 +173,12 @@ class Switch:
         )
         units = hold.units(services)
         together(target.plan.nodes, hold.node)
-        for release in (target, *old):
+        for release in old:
             keep_key(hold.nodes, release, hold.fleet.secrets)
+        # The hash of a key may be known only from the ranks, if an earlier preheat wrote the record.
+        for other in (hold.state(release.plan.service) for release in old if release.plan.api.key_hash):
+            if other.service != hold.service:
+                hold.save(other, essential=False)
         hold.save(journal.begun(state, opened, outage and self._scrubbed(outage)))
         self._begun, self._turned_back = True, False
         grace = max(release.plan.boot.stop_timeout for release in old or [target])

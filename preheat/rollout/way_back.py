@@ -17,21 +17,24 @@ from preheat.state.release_secrets import require_secrets
 from preheat.state.serving import Effort, is_serving
 from preheat.state.survey import Survey
 
+_FORCE = "Or pass --force to go on with no way back."
+STOP_FIRST = "Or stop it first, to go on with no way back."
+
 
 class WayBack:
     """The releases that a change will stop. One that is down already has nothing to lose."""
 
-    def __init__(self, hold: Hold, services: Sequence[str]) -> None:
-        self._fleet, self._surveyed = hold.fleet, hold.surveyed
+    def __init__(self, hold: Hold, services: Sequence[str], otherwise: str = _FORCE) -> None:
+        self._fleet, self._surveyed, self._otherwise = hold.fleet, hold.surveyed, otherwise
         for name in services:
             refuse_unrecorded(hold.surveyed, name)
         serving = filter(None, (hold.state(name).serving for name in services))
         self.releases = [each for each in serving if _may_be_serving(hold.fleet, hold.surveyed, each)]
 
     def require(self, *, supplies: bool = True) -> None:
-        """Ask before a delivery, which makes missing folders, and after it with the `supplies` too."""
+        """Ask before a long delivery, and after it with the `supplies` too, which it may have mended."""
         for release in self.releases:
-            _require(self._fleet, self._surveyed, release, supplies)
+            _require(self._fleet, self._surveyed, release, supplies, self._otherwise)
 
 
 def refuse_unrecorded(surveyed: Survey, service: str) -> None:
@@ -58,7 +61,9 @@ def _may_be_serving(fleet: Fleet, surveyed: Survey, release: Release) -> bool:
     return head not in surveyed.unread and is_serving(fleet, release.plan, Effort.ONCE).serving
 
 
-def _require(fleet: Fleet, surveyed: Survey, release: Release, supplies: bool) -> None:
+def _require(
+    fleet: Fleet, surveyed: Survey, release: Release, supplies: bool, otherwise: str = _FORCE
+) -> None:
     try:
         _require_nodes(surveyed, release)
         require_secrets(release, fleet.secrets)
@@ -68,7 +73,7 @@ def _require(fleet: Fleet, surveyed: Survey, release: Release, supplies: bool) -
             f"the release of {release.plan.service} in service could not be restored: {error.message}",
             node=error.node,
             stage="preflight",
-            hint=" ".join(filter(None, [error.hint, "Or pass --force to go on with no way back."])),
+            hint=" ".join(filter(None, [error.hint, otherwise])),
         ) from error
 
 

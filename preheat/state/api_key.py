@@ -57,15 +57,16 @@ def with_keys(fleet: Fleet, surveyed: Survey, service: str, others: Iterable[str
 
 
 def keep_key(nodes: Sequence[Node], release: Release, secrets: Secrets) -> None:
-    """A key that is known only from the ranks would go with them. It is kept until the switch has ended."""
-    api = release.plan.api
-    if not (api.key_secret and api.key_hash) or is_key(
-        secrets.get(api.key_secret, release.credentials), api.key_hash
+    """Until the switch has ended: the run that has to undo it may know the key only from the ranks."""
+    plan = release.plan
+    if (
+        plan.api.key_secret
+        and plan.api.key_hash
+        and (key := secrets.find_key(plan.api.key_secret, plan.api.key_hash))
     ):
-        return
-    if key := secrets.find_key(api.key_secret, api.key_hash):
         data = json.dumps(key.get_secret_value()).encode()
-        attempts(nodes, lambda node: node.remote(files.write, payload=data)(_kept(node, release.plan), 0o600))
+        own = [node for node in nodes if node.name in plan.nodes]
+        attempts(own, lambda node: node.remote(files.write, payload=data)(_kept(node, plan), 0o600))
 
 
 def drop_kept_key(nodes: Sequence[Node], plan: Plan) -> None:

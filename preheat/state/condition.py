@@ -167,10 +167,9 @@ def _end(surveyed: Survey, rank: Rank) -> float | None:
     return rank.unit.finished_at - offset if rank.unit and rank.unit.finished_at else None
 
 
-def _outage(surveyed: Survey, lost: Sequence[Rank], reason: str) -> Outage | None:
-    """A rank that cannot be reached may be serving."""
+def _outage(surveyed: Survey, lost: Sequence[Rank], reason: str) -> Outage:
     dead = [rank for rank in lost if rank.state != "unreachable"]
     ends = [_end(surveyed, rank) for rank in dead]
     exact = all(ends) and all(rank.unit and rank.unit.exit_code != _FOUND_DEAD for rank in lost)
     since = min([time.time(), *filter(None, ends)])
-    return Outage(since=since, reason=reason, exact=exact) if dead else None
+    return Outage(since=since, reason=reason, exact=exact, kind="crashed" if dead else "unreachable")

@@ -158,7 +158,8 @@ class Hold:
         self._learn_keys()
 
     def _learn_keys(self) -> None:
-        self._surveyed = with_keys(self.fleet, self._surveyed, self.service, self.neighbours())
+        others = [each for name in self.neighbours() for each in (name, *self.state(name).to_restore)]
+        self._surveyed = with_keys(self.fleet, self._surveyed, self.service, others)
 
     def _write(self, state: ServiceState) -> list[PreheatError]:
         nodes = self.nodes

@@ -43,21 +43,27 @@ class NodeRecords:
     """How far its clock is ahead of this machine's."""
     copies: dict[str, list[ServiceState | DamagedRecord]]
     """By the service's slug."""
+    foreign: tuple[ServiceState, ...] = ()
+    """Copies that were filed under another cluster's name."""
 
 
 def read_records(node: Node, cluster: str | None = None) -> NodeRecords:
-    """A node may be in two cluster files, and neither reads the copies that the other keeps there."""
-    patterns = [f"*/{STATE}", *([f"*/{_copy(cluster)}"] if cluster else [])]
+    """A node may be in two cluster files, so the copies that `cluster` did not write are kept apart."""
+    patterns = [f"*/{STATE}", *(["*/copies/*.json"] if cluster else [])]
     root, asked_at = f"{node.data_dir}/services", time.time()
     stored = node.remote(records.read)(node.data_dir, patterns)
     now = stored["now"]
     offset = now - min(max(now, asked_at), time.time())
-    copies = defaultdict(list)
-    for path, text in stored["texts"].items():
-        copies[path.split("/")[0]].append(_parse(node, f"{root}/{path}", text))
-    for path, error in stored["errors"].items():
-        copies[path.split("/")[0]].append(_damaged(node, f"{root}/{path}", error))
-    return NodeRecords(stored["node_id"], offset, dict(copies))
+    found = {path: _parse(node, f"{root}/{path}", text) for path, text in stored["texts"].items()}
+    found |= {path: _damaged(node, f"{root}/{path}", error) for path, error in stored["errors"].items()}
+    copies, foreign = defaultdict(list), []
+    for path, copy in found.items():
+        folder, _, name = path.partition("/")
+        if name in (STATE, _copy(cluster or "")):
+            copies[folder].append(copy)
+        elif isinstance(copy, ServiceState):
+            foreign.append(copy)
+    return NodeRecords(stored["node_id"], offset, dict(copies), tuple(foreign))
 
 
 def read_states(node: Node) -> dict[str, ServiceState | DamagedRecord]:

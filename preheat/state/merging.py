@@ -10,6 +10,9 @@ from preheat.state.records import HISTORY_KEPT, REJECTIONS_KEPT, Event, Rejectio
 def merged(copies: Sequence[ServiceState]) -> ServiceState:
     """The newest says what should run. The others may know of events that it was written without."""
     newest, *older = sorted(copies, key=lambda copy: copy.seq, reverse=True)
+    if decided := next((copy for copy in older if _overrules(copy, newest)), None):
+        # With a number above both, it is written to the nodes that lack it.
+        newest, older = decided.changed(seq=newest.seq + 1), [newest, *older]
     events = {_identity(event): event for copy in (*older, newest) for event in copy.history}
     history = newest.history
     if events.keys() != set(map(_identity, history)):
@@ -38,6 +41,26 @@ def with_displaced_stopped(states: Mapping[str, ServiceState]) -> dict[str, Serv
         if name in states and states[name].seq <= seq
     }
     return {**states, **stopped}
+
+
+def _overrules(copy: ServiceState, newest: ServiceState) -> bool:
+    """Whether it holds the latest decision, and `newest` has only healed what it took to be current."""
+    if newest.journal and newest.journal.action != "start":
+        return False
+    forgotten = newest.history[0].at if len(newest.history) >= HISTORY_KEPT else 0
+    latest = max((event.at for event in newest.history if _is_decision(event)), default=forgotten)
+    known = set(map(_identity, newest.history))
+    return any(
+        _is_decision(each) and each.at > latest and _identity(each) not in known for each in copy.history
+    )
+
+
+def _is_decision(event: Event) -> bool:
+    return (
+        event.outcome == "stopped"
+        or event.action == "stop"
+        or (event.is_success and event.outcome != "started")
+    )
 
 
 def _identity(event: Event) -> tuple[float, str, str]:

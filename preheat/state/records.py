@@ -85,6 +85,8 @@ class Outage(Record):
     reason: str
     exact: bool = True
     """False when it is only known to have been down by then."""
+    kind: str = "crashed"
+    """Or `unreachable`, when no rank is known to have died. The history tells of it under this word."""
 
 
 class Event(Record):

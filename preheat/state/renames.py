@@ -22,6 +22,12 @@ class Machines:
         names = [name for name, each in self.ids.items() if each == node_id]
         return names[0] if len(names) == 1 else None
 
+    def run(self, state: ServiceState) -> bool:
+        """Whether the service is on these machines. One that is silent can be known only by its name."""
+        last = state.current or state.pending
+        ids = set(last.node_ids.values()) if last else set()
+        return bool(ids & set(self.ids.values()) or set(state.nodes) & set(self.silent))
+
     def with_ranks(self, release: Release, name: str) -> str | None:
         """A record from before nodes had ids is matched by where its ranks are."""
         plan = release.plan
@@ -33,10 +39,13 @@ class Machines:
 
 
 def under_present_names(state: ServiceState, machines: Machines) -> ServiceState:
-    now = _present_names(state.current, machines, {}) if state.current else {}
-    renamed = state.with_each_release(lambda release: _renamed(release, machines, now))
+    current = state.current
+    now = _present_names(current, machines, {}) if current else {}
+    # A node that only the current release's ranks gave away is the same node in the other releases.
+    known = {current.node_ids.get(name, name): present for name, present in now.items()} if current else {}
+    renamed = state.with_each_release(lambda release: _renamed(release, machines, known | now))
     if state.journal and renamed.journal:
-        names = _present_names(state.journal.target, machines, now)
+        names = _present_names(state.journal.target, machines, known | now)
         taken = tuple(
             each.model_copy(update={"node": names.get(each.node, each.node)})
             for each in state.journal.taken_over
@@ -45,28 +54,24 @@ def under_present_names(state: ServiceState, machines: Machines) -> ServiceState
     return renamed.changed(unstopped=tuple(now.get(name, name) for name in state.unstopped))
 
 
-def _present_names(release: Release, machines: Machines, of_current: Mapping[str, str]) -> dict[str, str]:
-    """Only for the nodes that could be recognised."""
+def _present_names(release: Release, machines: Machines, known: Mapping[str, str]) -> dict[str, str]:
+    """Only for the nodes that are recognised. `known` is by recorded id, or by name where there is none."""
     found = {
         name: machines.with_id(release.node_ids.get(name))
         or machines.with_ranks(release, name)
-        or (None if name in release.node_ids else of_current.get(name))
+        or known.get(release.node_ids.get(name, name))
         for name in release.plan.nodes
     }
     return {name: present for name, present in found.items() if present}
 
 
-def _renamed(release: Release, machines: Machines, of_current: Mapping[str, str]) -> Release:
-    plan, recognised = release.plan, _present_names(release, machines, of_current)
+def _renamed(release: Release, machines: Machines, known: Mapping[str, str]) -> Release:
+    """A machine that is not recognised takes the place of the one that had its name, as after a reinstall."""
+    recognised = _present_names(release, machines, known)
     names, ids = {}, {}
-    for name in plan.nodes:
-        recorded, present = release.node_ids.get(name), machines.ids.get(recognised.get(name, name))
-        # A new machine under an old name takes the old one's place, unless that may be a node that is silent.
-        is_another = name in recognised.values() or (
-            recorded and present not in (None, recorded) and machines.silent
-        )
-        names[name] = recognised.get(name) or (f"{name} (former)" if is_another else name)
-        if node_id := (present or recorded) if name in recognised else recorded:
+    for name in release.plan.nodes:
+        names[name] = recognised.get(name) or (f"{name} (former)" if name in recognised.values() else name)
+        if node_id := machines.ids.get(recognised.get(name, "")) or release.node_ids.get(name):
             ids[names[name]] = node_id
     release = release.model_copy(update={"node_ids": ids})
     return release if all(old == new for old, new in names.items()) else _with_names(release, names)

@@ -46,7 +46,7 @@ class Survey:
         bare = cls({}, units, leases, unreachable, {}, views, tuple(cluster_nodes))
         machines = Machines(bare.node_ids, units, bare.unread)
         states, damaged = {}, {}
-        for folder, copies in _copies(views).items():
+        for folder, copies in _copies(views, machines).items():
             try:
                 state = under_present_names(newest(copies), machines)
                 _refuse_if_outdated(state, copies, units)
@@ -197,11 +197,15 @@ def require_reachable(surveyed: Survey, nodes: Sequence[str]) -> None:
         raise Refused(f"{len(errors)} nodes cannot be used:{listed}", node=None, stage="preflight")
 
 
-def _copies(views: Mapping[str, NodeView]) -> dict[str, list[ServiceState | DamagedRecord]]:
+def _copies(
+    views: Mapping[str, NodeView], machines: Machines
+) -> dict[str, list[ServiceState | DamagedRecord]]:
     found: dict[str, list[ServiceState | DamagedRecord]] = defaultdict(list)
     for stored in (view.stored for view in views.values() if view.stored):
         for folder, copies in stored.copies.items():
             found[folder] += copies
+        for state in filter(machines.run, stored.foreign):
+            found[slug(state.service)].append(state)
     return found
 
 

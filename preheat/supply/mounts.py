@@ -19,17 +19,20 @@ from preheat.spec.sources import LoadedRecipe
 def prepare_mounts(
     node: Node, plan: Plan, recipe: LoadedRecipe, report: Report, peers: Sequence[Node] = ()
 ) -> None:
-    make_folders(node, plan)
+    """An extra mount's folder is made only at launch. Made here, it would hide that one has been moved."""
+    make_folders(node, plan, extras=False)
     mods = plan.layout(node.name).mods
     if mods and not has_mods(node, plan):
         report(Progress("uploading mods"))
         node.remote(files.unpack, payload=_packed(recipe, peers), timeout=600)(mods)
 
 
-def make_folders(node: Node, plan: Plan) -> None:
+def make_folders(node: Node, plan: Plan, extras: bool = True) -> None:
     layout = plan.layout(node.name)
     mounts = [mount for rank in plan.ranks if rank.node == node.name for mount in rank.mounts]
-    folders = [m.host for m in mounts if m.kind == "weights" or (m.kind == "extra" and not m.read_only)]
+    folders = [
+        m.host for m in mounts if m.kind == "weights" or (extras and m.kind == "extra" and not m.read_only)
+    ]
     node.remote(files.make_folders)(folders)
     node.remote(jit.create)(layout.jit_cache)
 

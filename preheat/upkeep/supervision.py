@@ -97,7 +97,9 @@ def verdict_on(surveyed: Survey, found: Assessment, nodes: Sequence[str]) -> tup
         return Verdict.STOPPED, "it was stopped on purpose" + (
             f", but {found.reason}" if found.reason else ""
         )
-    if silent := list(filter(None, map(surveyed.trouble_with, nodes))):
+    # An interrupted move can be undone without the nodes that it was heading for.
+    needed = state.serving.plan.nodes if state.serving else nodes
+    if silent := list(filter(None, map(surveyed.trouble_with, needed))):
         return Verdict.UNREACHABLE, "; ".join(map(str, silent))
     if state.pending:
         return Verdict.INTERRUPTED, str(found.reason)
@@ -125,7 +127,7 @@ def _checked(fleet: Fleet, surveyed: Survey, found: Assessment, homes: Sequence[
         state,
         tuple(fleet.nodes(name for name in names if name in fleet.cluster.node_names)),
         stays_stopped=_was_stopped(state) and not is_up(state, surveyed.units),
-        untidy=bool(waiting - {*surveyed.unreachable, *surveyed.leases}),
+        untidy=any(not surveyed.trouble_with(name) and name not in surveyed.leases for name in waiting),
         outage=found.outage,
     )
 

@@ -18,6 +18,7 @@ from preheat.rollout.outcome import RunFailed
 from preheat.spec.sources import load_cluster
 from preheat.state.survey import survey
 from tests import standin
+from tests.lab.harness.system import wait_until
 
 
 def local_cluster(folder, count=2, changes=None, **keys):
@@ -109,6 +110,14 @@ class Site:
             runtime = runtime_of(fleet.node(node), "process")
             for unit in runtime.units():
                 runtime.stop(unit, 0)
+
+    def kill_while_booting(self, recipe, *flags):
+        with subprocess.Popen(
+            self.command("deploy", recipe, *flags), stderr=subprocess.PIPE, text=True
+        ) as killed:
+            next(line for line in killed.stderr if "health" in line)
+            killed.kill()
+        wait_until(lambda: not self.survey().leases, "its leases to end")
 
     def rewrite_state(self, change, service="svc"):
         for path in self.folder.glob(f"n*/data/services/{service}/state.json"):

@@ -1,9 +1,7 @@
 """Nothing changes who may call a service by accident."""
 
 import contextlib
-import signal
-import subprocess
-import uuid
+import shutil
 
 import pytest
 from prefect import get_client
@@ -70,12 +68,8 @@ def test_a_deploy_that_would_change_the_key_and_fails_comes_back_under_the_old_o
     assert failure_of(deploy, recipe(site, fault="exit"), site.cluster).outcome == "rolled_back"
     assert callers(site) == [OURS]
 
-    command = site.command("deploy", recipe(site, fault="hang"))
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as killed:
-        next(line for line in killed.stderr if "health" in line)
-        killed.send_signal(signal.SIGKILL)
+    site.kill_while_booting(recipe(site, fault="hang"))
     site.crash("n1")
-    wait_until(lambda: not site.survey().leases, "its lease to end")
     start("svc", site.cluster)
     assert (callers(site), files_with_a_key(site)) == ([OURS], [])
 
@@ -126,6 +120,8 @@ def test_a_move_off_a_dead_node_does_not_drop_the_guard(site, shell):
 
     with site.unreachable("n1"):
         outcome = failure_of(deploy, recipe(site), site.cluster, nodes=["n2"])
+        another_file = shutil.copy(site.cluster, site.folder / "for-now.toml")
+        assert failure_of(deploy, recipe(site), another_file, nodes=["n2"]).error == outcome.error
 
     assert (outcome.exit_code, site.serving()) == (2, None)
     assert "guarded by PREHEAT_API_KEY" in outcome.error.message
@@ -134,27 +130,56 @@ def test_a_move_off_a_dead_node_does_not_drop_the_guard(site, shell):
 def test_supervision_finds_the_credentials_block_that_the_release_used(site, shell):
     block = CredentialsBlock(api_key=OURS, secrets={"LICENCE": "the-licence"})
     block.save("team-secrets", overwrite=True)
+    CredentialsBlock(hf_token="for-downloads").save("operators", overwrite=True)
     with contextlib.ExitStack() as stack:
         stack.callback(CredentialsBlock.delete, "team-secrets")
+        stack.callback(CredentialsBlock.delete, "operators")
         keyed = site.recipe(nodes=1, keys={"env": {"LICENCE": {"secret": "LICENCE"}}})
         deploy(keyed, site.cluster, credentials="team-secrets")
         site.crash("n1")
         shell(ANOTHER)
 
-        assert site.supervise().name == "Healed"
+        assert site.supervise(credentials="operators").name == "Healed"
 
     assert (callers(site), site.serving()["env"]["LICENCE"]) == ([OURS], "the-licence")
     assert site.survey().state("svc").current.credentials == "team-secrets"
 
 
-def test_a_deploy_that_an_automation_starts_keeps_the_key(site, shell):
+def test_a_deployments_run_changes_the_key_only_when_it_is_told_to(site, shell):
+    def served(**more):
+        parameters = {"recipe": str(recipe(site, version="new")), "cluster": str(site.cluster), **more}
+        return run_flow(
+            deploy, client.create_flow_run_from_deployment(form, parameters=parameters), parameters
+        )
+
     shell(OURS)
     deploy(recipe(site), site.cluster)
     shell(ANOTHER)
-    parameters = {"recipe": str(recipe(site, version="new")), "cluster": str(site.cluster)}
-    automation = {"Prefect-Automation-ID": str(uuid.uuid4()), "Prefect-Automation-Name": "bmlnaHRseQ=="}
+    with get_client(sync_client=True) as client, contextlib.ExitStack() as stack:
+        form = client.create_deployment(client.create_flow(deploy), "a form")
+        stack.callback(client.delete_deployment, form)
 
-    with get_client(sync_client=True, httpx_settings={"headers": automation}) as client:
-        run_flow(deploy, client.create_flow_run(deploy, parameters=parameters), parameters)
+        assert any("change_key" in warning for warning in served().warnings)
+        assert (site.serving()["version"], callers(site)) == ("new", [OURS])
+        assert (served(change_key=True).key_change, callers(site)) == ("changed", [ANOTHER])
 
-    assert (site.serving()["version"], callers(site)) == ("new", [OURS])
+
+def test_a_key_under_the_recipes_own_name_guards_a_rollback_too(site, shell, monkeypatch):
+    deploy(recipe(site, version="open"), site.cluster)
+    monkeypatch.setenv("MY_KEY", OURS)
+    deploy(site.recipe(nodes=1, keys={"env": {"VLLM_API_KEY": {"secret": "MY_KEY"}}}), site.cluster)
+
+    rollback("svc", site.cluster)
+
+    assert (site.serving()["version"], callers(site)) == ("open", [OURS])
+
+
+def test_a_service_that_a_killed_replace_stopped_comes_back_under_its_key(site, shell):
+    shell(OURS)
+    deploy(recipe(site), site.cluster)
+    shell(None)
+    site.kill_while_booting(site.recipe("rival", fault="hang"), "--replace")
+
+    stop("rival", site.cluster)
+
+    assert wait_until(lambda: callers(site), "the displaced service") == [OURS]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from preheat import deploy, stop
+from preheat import deploy, start, stop
 from preheat.errors import PreheatError
 from preheat.state import ledger
 from tests.flows.site import failure_of
@@ -66,3 +66,15 @@ def test_a_stop_that_cannot_be_recorded_stops_the_ranks_and_says_that_it_will_no
 
     assert "supervision will start it again" in outcome.error.message
     assert site.serving() is None
+
+
+def test_a_heal_that_cannot_be_recorded_keeps_its_ranks_for_the_next_round(site, fail_writes):
+    deploy(site.recipe(), site.cluster)
+    site.crash("n2")
+    fail_writes(lambda state: not state["journal"])
+
+    assert any("was not written" in warning for warning in start("svc", site.cluster).warnings)
+
+    pid = site.serving()["pid"]
+    fail_writes(lambda _: False)
+    assert (site.supervise().name, site.status().state, site.serving()["pid"]) == ("Healed", "serving", pid)

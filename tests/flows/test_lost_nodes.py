@@ -95,6 +95,16 @@ def test_a_stop_that_reaches_none_of_its_nodes_is_finished_by_supervision_and_ne
     assert [event.outcome for event in site.events()] == ["deployed", "failed", "stopped"]
 
 
+def test_a_stop_waits_for_a_node_that_has_left_the_cluster_file(site):
+    deploy(site.recipe(nodes=1), site.cluster)
+    site.edit_cluster(n1=None)
+    assert [failure_of(stop, "svc", site.cluster).exit_code for _ in range(2)] == [1, 1]
+
+    site.edit_cluster(n1={"name": "back"})
+
+    assert (site.supervise().name, site.serving()) == ("Stopped", None)
+
+
 def test_a_controller_that_wakes_after_another_run_has_finished_says_what_serves(site):
     deploy(site.recipe(version="old"), site.cluster)
     command = site.command("deploy", site.recipe(version="new", load_s=3), "--json")

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from preheat import deploy, rollback, start, stop
+from preheat import deploy, prefetch, rollback, start, stop
 from tests.flows.site import failure_of
 
 
@@ -75,7 +75,9 @@ def test_a_release_whose_mounted_folder_has_moved_is_stopped_only_by_force(site,
     deploy(recipe("before"), site.cluster)
     pid = site.serving()["pid"]
     shutil.move(site.folder / "before", site.folder / "after")
+    prefetch(recipe("before"), site.cluster)
 
+    assert failure_of(start, "svc", site.cluster, relaunch=True).exit_code == 2
     outcome = failure_of(deploy, recipe("after", fault="exit"), site.cluster)
 
     assert (outcome.exit_code, site.serving()["pid"]) == (2, pid)

@@ -85,6 +85,7 @@ def test_every_problem_is_reported_at_once(machine):
         ({"used": 60000}, "in use by no process that the SSH user can see"),
         ({"apps": [(3, os.getpid(), 60000, "train.py")]}, f"train.py (pid {os.getpid()}"),
     ],
+    ids=["absent", "broken", "unexplained", "taken"],
 )
 def test_gpus_that_are_absent_broken_or_taken_stop_a_deploy_but_not_a_prefetch(machine, tool, expected):
     if tool:

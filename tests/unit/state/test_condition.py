@@ -25,6 +25,12 @@ CASES = {
     "a run is switching it": (surveyed(record(OLD, NEW), locked="svc"), "changing", "Locked", 0),
     "a run is preparing": (surveyed(UP, ranks(OLD), locked="svc"), "serving", "Locked", 0),
     "that run has gone": (surveyed(record(OLD, NEW), ranks(NEW)), "interrupted", "Interrupted", 0),
+    "it was moving to a node that is off": (
+        surveyed(record(OLD, ON_N3), off=["n3"]),
+        "interrupted",
+        "Interrupted",
+        0,
+    ),
     "stopped": (surveyed(STOPPED), "stopped", "Stopped", 0),
     "stopped, with its node off": (surveyed(STOPPED, off=["n2"]), "stopped", "Stopped", 0),
     "a stop missed a node": (surveyed(STOPPING, off=["n2"]), "stopping", "Stopped", 0),
@@ -59,7 +65,7 @@ def test_an_outage_begins_with_the_first_exit_by_this_machines_clock(survey, sin
 
 
 def test_a_rank_that_cannot_be_reached_is_not_said_to_have_crashed():
-    assert judge(surveyed(UP, ranks(OLD), off=["n2"]), "svc").outage is None
+    assert judge(surveyed(UP, ranks(OLD), off=["n2"]), "svc").outage.kind == "unreachable"
 
 
 @pytest.mark.parametrize(("off", "stale"), [([], False), (["n3"], False), (["n2"], True)])

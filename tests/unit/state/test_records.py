@@ -41,6 +41,24 @@ def test_an_older_copys_rejection_holds_unless_a_success_may_have_cleared_it(his
     assert (BAD.image_digest in state.rejected) is kept
 
 
+@pytest.mark.parametrize(
+    ("unseen", "own", "winner"),
+    [
+        (event(5, "deployed", NEW), event(9, "started", OLD), NEW),
+        (event(5, "stopped", NEW), event(9, "started", OLD), NEW),
+        (event(5, "failed", NEW, action="stop"), event(9, "started", OLD), NEW),
+        (event(5, "deployed", NEW), event(9, "deployed", OLD), OLD),
+        (event(5, "started", NEW), event(9, "started", OLD), OLD),
+    ],
+)
+def test_a_heal_from_a_stale_copy_does_not_outrank_a_decision_that_it_never_saw(unseen, own, winner):
+    first = event(1, "deployed", OLD)
+    copies = [record(NEW, seq=5, history=(first, unseen)), record(OLD, seq=9, history=(first, own))]
+    state = merged(copies)
+    assert (state.current, state.history) == (winner, (first, unseen, own))
+    assert merged([*copies, state]) == state
+
+
 def on(units, *nodes):
     return [unit.model_copy(update={"node": node}) for unit, node in zip(units, nodes, strict=True)]
 
@@ -52,13 +70,7 @@ RENAMES = {
     "a swap": (OLD, {"n1": "id-n2", "n2": "id-n1"}, [], [], ("n2", "n1")),
     "a reinstalled node": (OLD, {"n1": "id-n1", "n2": None}, [], [], ("n1", "n2")),
     "a replaced node": (OLD, {"n1": "id-n1", "n2": "id-new"}, [], [], ("n1", "n2")),
-    "which may be a silent one": (
-        OLD,
-        {"n1": "id-n1", "n2": "id-n3", "n3": None},
-        [],
-        ["n3"],
-        ("n1", "n2 (former)"),
-    ),
+    "while another is off": (OLD, {"n1": "id-n1", "n2": "id-new", "n3": None}, [], ["n3"], ("n1", "n2")),
     "a dropped node's name is reused": (OLD, {"n2": "id-n1"}, [], [], ("n2", "n2 (former)")),
     "clones of one disk": (OLD, {"n1": "id-n1", "n2": "id-n1"}, [], [], ("n1", "n2")),
     "no ids, by its ranks": (WITHOUT_IDS, {"a": None, "b": None}, on(ranks(OLD), "b", "a"), [], ("b", "a")),
@@ -71,6 +83,11 @@ def test_a_record_follows_its_nodes_and_keeps_its_fingerprint(current, ids, unit
     plan = surveyed(record(current), units, off, ids).state("svc").current.plan
     assert (plan.nodes, plan.api.node, plan.fingerprint) == (nodes, nodes[0], OLD.plan.fingerprint)
     assert tuple(rank.node for rank in plan.ranks) == nodes
+
+
+def test_the_previous_release_follows_a_node_that_only_the_current_ranks_give_away():
+    found = surveyed(record(NEW, previous=OLD), on(ranks(NEW), "n1", "b"), ids={"n1": "id-n1", "b": "id-new"})
+    assert found.state("svc").previous.node_ids == {"n1": "id-n1", "b": "id-new"}
 
 
 def node_fault():
