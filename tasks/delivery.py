@@ -58,7 +58,7 @@ def _mounts(run: Run, node: str, prepare: Work) -> None:
 
 def deliver(run: Run, draft: Preview, recipe: LoadedRecipe, *, verify: bool = False) -> None:
     pins = draft.pins
-    _deliver(run, draft.plan, pins, recipe, verify=verify)
+    _deliver(run, draft.plan, pins, recipe, draft.recorded_plans, verify=verify)
     if pins.image and pins.image.entrypoint is None:
         described = describe_image(run.fleet.node(draft.plan.nodes[0]), pins.image)
         draft.repin(pins.model_copy(update={"image": described}))
@@ -77,7 +77,7 @@ def resupply(run: Run, hold: Hold, release: Release) -> None:
     # The other nodes need not be on the same fabric, so a failure is tried again without them.
     for peers in dict.fromkeys([tuple(others), ()]):
         try:
-            _deliver(run, release.plan, release.pins, release.recipe, peers=peers)
+            _deliver(run, release.plan, release.pins, release.recipe, [release.plan], peers=peers)
             return
         except (Interrupted, LeaseLost):
             raise
@@ -101,13 +101,20 @@ def mend_supplies(run: Run, hold: Hold, release: Release) -> None:
 
 
 def _deliver(
-    run: Run, plan: Plan, pins: Pins, recipe: LoadedRecipe, *, verify: bool = False, peers: Sequence[str] = ()
+    run: Run,
+    plan: Plan,
+    pins: Pins,
+    recipe: LoadedRecipe,
+    recorded: Sequence[Plan],
+    *,
+    verify: bool = False,
+    peers: Sequence[str] = (),
 ) -> None:
     fleet = run.fleet
     nodes, others = fleet.nodes(plan.nodes), fleet.nodes(peers)
 
     def mount(node: Node, report: Report) -> None:
-        prepare_mounts(node, plan, recipe, report, [*nodes, *others])
+        prepare_mounts(node, plan, recipe, report, [*nodes, *others], recorded)
 
     with contextlib.ExitStack() as stack:
         weights = stack.enter_context(WeightsDelivery(nodes, plan, pins, fleet.cluster, verify, others))

@@ -34,6 +34,7 @@ class Preview:
         self._state = state = surveyed.sound(request.name)
         self._fleet, self._request, self._nodes = fleet, request, tuple(nodes)
         self.recipe = _with_image_in_service(request.recipe, state) if request.keep_image else request.recipe
+        self.recorded_plans = [release.plan for each in surveyed.states.values() for release in each.releases]
         self.inspections = inspected(fleet, nodes)
         self.facts = facts_of(fleet, self.inspections)
         current = state.current

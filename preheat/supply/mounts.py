@@ -5,36 +5,46 @@ from __future__ import annotations
 import base64
 import contextlib
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from preheat.agent.store import files, jit
 from preheat.errors import NodeUnreachable, Refused
 from preheat.nodes.node import AgentError, Node
-from preheat.planning.plan import Plan
+from preheat.planning.plan import Mount, Plan
 from preheat.progress import Progress, Report
 from preheat.spec.folders import folder_digest, folder_tar
 from preheat.spec.sources import LoadedRecipe
 
 
 def prepare_mounts(
-    node: Node, plan: Plan, recipe: LoadedRecipe, report: Report, peers: Sequence[Node] = ()
+    node: Node,
+    plan: Plan,
+    recipe: LoadedRecipe,
+    report: Report,
+    peers: Sequence[Node] = (),
+    recorded: Sequence[Plan] = (),
 ) -> None:
-    """An extra mount's folder is made only at launch. Made here, it would hide that one has been moved."""
-    make_folders(node, plan, extras=False)
+    """A folder that a `recorded` plan mounts is made only at launch. Made here, it would hide a move."""
+    leave = [m.host for other in recorded for m in _mounts_on(node, other) if m.kind == "extra"]
+    make_folders(node, plan, leave)
     mods = plan.layout(node.name).mods
     if mods and not has_mods(node, plan):
         report(Progress("uploading mods"))
         node.remote(files.unpack, payload=_packed(recipe, peers), timeout=600)(mods)
 
 
-def make_folders(node: Node, plan: Plan, extras: bool = True) -> None:
-    layout = plan.layout(node.name)
-    mounts = [mount for rank in plan.ranks if rank.node == node.name for mount in rank.mounts]
-    folders = [
-        m.host for m in mounts if m.kind == "weights" or (extras and m.kind == "extra" and not m.read_only)
-    ]
-    node.remote(files.make_folders)(folders)
-    node.remote(jit.create)(layout.jit_cache)
+def make_folders(node: Node, plan: Plan, leave: Sequence[str] = ()) -> None:
+    """Extra mounts at or under a path in `leave` are left as they are."""
+    mounts = _mounts_on(node, plan)
+    weights = [m.host for m in mounts if m.kind == "weights"]
+    writable = [m.host for m in mounts if m.kind == "extra" and not m.read_only]
+    extras = [host for host in writable if not any(map(PurePosixPath(host).is_relative_to, leave))]
+    node.remote(files.make_folders)([*weights, *extras])
+    node.remote(jit.create)(plan.layout(node.name).jit_cache)
+
+
+def _mounts_on(node: Node, plan: Plan) -> list[Mount]:
+    return [mount for rank in plan.ranks if rank.node == node.name for mount in rank.mounts]
 
 
 def has_mods(node: Node, plan: Plan) -> bool:

@@ -85,6 +85,18 @@ def test_a_release_whose_mounted_folder_has_moved_is_stopped_only_by_force(site,
     assert deploy(recipe("after"), site.cluster, force=True).outcome == "deployed"
 
 
+def test_prefetch_makes_a_new_mounts_folder_but_not_one_inside_a_folder_that_has_moved(site):
+    def recipe(*folders):
+        mounts = [{"host": str(site.folder / name), "container": f"/{name}"} for name in folders]
+        return site.recipe(keys={"extra_mounts": mounts})
+
+    deploy(recipe("before"), site.cluster)
+    (site.folder / "before").rename(site.folder / "after")
+    prefetch(recipe("new", "before/inside"), site.cluster)
+
+    assert [(site.folder / name).exists() for name in ("new", "before")] == [True, False]
+
+
 def test_a_rollback_too_needs_its_way_back(site):
     (folder := site.folder / "adapters").mkdir()
     deploy(site.recipe(version="one"), site.cluster)
