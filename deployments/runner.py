@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import logging
 import signal
+import tempfile
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 from uuid import UUID
 
@@ -36,6 +38,7 @@ class PatientRunner(Runner):
         self._attempts: dict[UUID, Attempt] = {}
         self._polls_fail = self._observer_failed = False
         self._signals = 0
+        self._announce: Callable[[], None] = lambda: None
         for request in (signal.SIGINT, signal.SIGTERM):
             signal.signal(request, self.handle_sigterm)
         # It would report each outage a second time, with a traceback.
@@ -47,6 +50,8 @@ class PatientRunner(Runner):
             self._deployment_registry.register_deployment(UUID(deployment_id), name)
 
     async def __aenter__(self) -> Self:
+        # Prefect's own is under one folder in /tmp, which only the first user to make it can write to.
+        self._tmp_dir = Path(tempfile.mkdtemp(prefix="preheat-runner-"))
         await super().__aenter__()
         for part, method, wrapper in (
             (self._scheduled_run_poller, "_get_scheduled_flow_runs", self._poll),
@@ -54,12 +59,15 @@ class PatientRunner(Runner):
             (self._state_proposer, "propose_pending", self._take),
         ):
             setattr(part, method, partial(wrapper, getattr(part, method)))
+        self._announce()
         return self
 
     def handle_sigterm(self, *args: Any, **kwargs: Any) -> None:
         self._signals += 1
 
-    def run(self) -> None:
+    def run(self, announce: Callable[[], None] = lambda: None) -> None:
+        """`announce` is called once it has started. From then on it outlasts the server."""
+        self._announce = announce
         asyncio.run(self._until_signalled())
 
     async def _poll(self, ask: Callable[[], Awaitable[list[FlowRun]]]) -> list[FlowRun]:

@@ -108,9 +108,8 @@ def _refresh_forms(server: Server, config: ServeFile, services: Sequence[Listed]
 def _execute(server: Server, watch: ServerWatch, limit: int, announce: Callable[[], None]) -> None:
     runner = PatientRunner([(each.id, each.definition.name) for each in watch.deployments], limit)
     watch.start(runner, _end_as_on_sigterm)
-    announce()
     try:
-        runner.run()
+        runner.run(announce)
     except Exception:
         # The usual cause is that the server went as the runner started, which this says in one line.
         server.request("GET", "/health")

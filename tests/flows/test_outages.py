@@ -87,6 +87,9 @@ def serve(service, tmp_path):
     started = []
 
     def start(env, supervise):
+        # As on a machine where another user has run Prefect: nothing can be made under this name.
+        (tmp_path / "runner_storage").touch()
+        env = env | {"TMPDIR": str(tmp_path)}
         listed = {"recipe": str(service.recipe), "cluster": str(service.site.cluster)}
         listed |= {"name": service.name, "supervise": supervise}
         (tmp_path / "serve.toml").write_text(tomlkit.dumps({"name": service.name, "services": [listed]}))
