@@ -1,5 +1,6 @@
 """Go back to a service's previous release."""
 
+from preheat.progress import Progress
 from preheat.rollout.change import Change
 from preheat.rollout.outcome import Outcome
 from preheat.rollout.recorded import under_the_key_of
@@ -49,6 +50,9 @@ def rollback(
             recover(run, switch, None)
             still_serving(run, switch)
             return run.conclude("rolled_back", release)
+        if why := switch.state.rejected.get(str(release.image_digest)):
+            said = f"the image of release {release.id} was rejected, and is tried again: {why.reason}"
+            run.reporter("pins")(Progress(said, warning=True))
         release = under_the_key_of(current, release, run.fleet)
         recover(run, switch, release.plan)
         return switch_to(run, switch, Change("rollback", release, because=because), replace, force)

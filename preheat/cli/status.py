@@ -64,7 +64,8 @@ def _print_service(service: ServiceStatus, cluster: str) -> None:
     # `start` also removes what was left behind.
     tidy = service.state != "serving" or not any(rank.leftover for rank in service.ranks)
     for command in commands.get(service.state if tidy else "", ["logs", "start", "stop"]):
-        rows.append((command, shlex.join(["preheat", command, service.service, "--cluster", cluster])))
+        if command != "start" or service.release:
+            rows.append((command, shlex.join(["preheat", command, service.service, "--cluster", cluster])))
     width = max(len(label) for label, _ in rows) if rows else 0
     for label, text in rows:
         out.print(printable(f"  {label:<{width}}  {text}"))

@@ -20,6 +20,7 @@ from preheat.secrets import API_KEY, is_key
 from preheat.spec.cluster import Cluster
 from preheat.spec.sources import LoadedRecipe
 from preheat.state.api_key import KEY_CHANGES, hash_for, key_change, with_keys
+from preheat.state.probe import key_change_by_asking
 from preheat.state.records import KeyChange, ServiceState
 from preheat.state.survey import Survey, require_reachable, survey
 from preheat.supply.pins import resolve_pins
@@ -32,7 +33,7 @@ class Preview:
         self, fleet: Fleet, request: Request, nodes: Sequence[str], surveyed: Survey, report: Report
     ) -> None:
         self._state = state = surveyed.sound(request.name)
-        self._fleet, self._request, self._nodes = fleet, request, tuple(nodes)
+        self._fleet, self._request, self._nodes, self._surveyed = fleet, request, tuple(nodes), surveyed
         self.recipe = _with_image_in_service(request.recipe, state) if request.keep_image else request.recipe
         self.recorded_plans = [release.plan for each in surveyed.states.values() for release in each.releases]
         self.inspections = inspected(fleet, nodes)
@@ -72,7 +73,13 @@ class Preview:
 
     @property
     def key_change(self) -> KeyChange | None:
-        return key_change(self._state.current.plan.api, self.plan.api) if self._state.current else None
+        """Ranks whose record is lost are asked."""
+        if self._state.current:
+            return key_change(self._state.current.plan.api, self.plan.api)
+        running = {unit.node for unit in self._surveyed.units_of(self.plan.service) if unit.running}
+        if self._state.releases or self.plan.api.node not in running:
+            return None
+        return key_change_by_asking(self._fleet.node(self.plan.api.node), self.plan)
 
     @property
     def passes_over_a_key(self) -> bool:
@@ -85,7 +92,14 @@ class Preview:
     def cautions(self) -> list[str]:
         """What the record says against this deploy, for whoever can still decide otherwise."""
         keep = f". {KEEP_IMAGE}" if self._state.current else ""
-        said = [self.rejection and self.rejection + keep, self.key_change and KEY_CHANGES[self.key_change]]
+        change, serving = self.key_change, self._state.serving
+        said = [self.rejection and self.rejection + keep, change and KEY_CHANGES[change]]
+        said += [
+            f"the release in service has a rank on {name}, which is not in the cluster file. "
+            "While that release serves, a deploy needs --force, and has no way back"
+            for name in (serving.plan.nodes if serving else ())
+            if name not in self._fleet.cluster.node_names
+        ]
         return list(filter(None, said))
 
     def _plan(self, pins: Pins | None) -> Plan:

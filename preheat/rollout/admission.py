@@ -10,8 +10,7 @@ from preheat.planning.plan import Plan
 from preheat.preflight.preview import KEEP_IMAGE, Preview
 from preheat.progress import Progress, Report
 from preheat.secrets import API_KEY
-from preheat.state.api_key import key_change
-from preheat.state.records import ServiceState
+from preheat.state.records import KeyChange, ServiceState
 
 
 def refuse_if_moved_on(state: ServiceState, seen: int | None) -> None:
@@ -30,9 +29,12 @@ def refuse_rejected(state: ServiceState, draft: Preview, request: Request, repor
     report(Progress(f"{message}.{keep}", warning=True))
 
 
-def refuse_dropping_the_key(state: ServiceState, plan: Plan) -> None:
-    """A shell that lacks the variable would put the endpoint on the network with no guard."""
-    guarded = state.current is not None and state.current.plan.api.key_secret == API_KEY
+def refuse_dropping_the_key(state: ServiceState, plan: Plan, found_guarded: bool = False) -> None:
+    """A shell that lacks the variable would put the endpoint on the network with no guard.
+
+    `found_guarded` stands for the record, where there is none.
+    """
+    guarded = state.current.plan.api.key_secret == API_KEY if state.current else found_guarded
     if guarded and not plan.api.key_secret and API_KEY not in os.environ:
         raise Refused(
             f"{state.service} is guarded by {API_KEY}, which is not set",
@@ -41,9 +43,9 @@ def refuse_dropping_the_key(state: ServiceState, plan: Plan) -> None:
         )
 
 
-def refuse_changing_the_key(state: ServiceState, plan: Plan) -> None:
+def refuse_changing_the_key(state: ServiceState, change: KeyChange | None) -> None:
     """For a run that nobody attends, when the recipe or the cluster file itself would change it."""
-    if state.current and (change := key_change(state.current.plan.api, plan.api)):
+    if change:
         raise Refused(
             f"the API key of {state.service} would be {change}, which only a deploy by hand may do",
             stage="preflight",

@@ -9,7 +9,7 @@ from preheat.errors import Refused
 from preheat.secrets import Secrets
 from preheat.state.api_key import hash_for
 from preheat.state.hold import Hold
-from preheat.state.records import Action, ForeignContainer, Release
+from preheat.state.records import Action, ForeignContainer, KeyChange, Release
 from preheat.state.release_secrets import secret_names, secret_of
 
 
@@ -23,6 +23,8 @@ class Change:
     inherited_cache: bool = False
     because: str | None = None
     """Why the current release cannot be started. It is then no way back."""
+    key_change: KeyChange | None = None
+    """What it does to the key of the ranks that run. A current release's record overrules it."""
 
 
 def stamped(release: Release, hold: Hold) -> Release:

@@ -32,9 +32,10 @@ class Claim:
     def __init__(self, hold: Hold, request: Request, draft: Preview) -> None:
         self._hold, self._request, self._draft = hold, request, draft
         self.others = displaced(hold.surveyed, request.name, hold.wanted, request.replace)
-        refuse_dropping_the_key(hold.state(), draft.plan)
+        self._key_change = draft.key_change
+        refuse_dropping_the_key(hold.state(), draft.plan, found_guarded=self._key_change == "removed")
         if request.keep_key:
-            refuse_changing_the_key(hold.state(), draft.plan)
+            refuse_changing_the_key(hold.state(), self._key_change)
         self._way_back = WayBack(hold, () if request.force else (request.name, *self.others))
         self._way_back.require(supplies=False)
 
@@ -44,7 +45,8 @@ class Claim:
 
     def change(self) -> Change:
         draft = self._draft
-        return Change("deploy", Release.of(draft.plan, draft.pins, draft.recipe), self.others, self.foreign)
+        release = Release.of(draft.plan, draft.pins, draft.recipe)
+        return Change("deploy", release, self.others, self.foreign, key_change=self._key_change)
 
     @functools.cached_property
     def foreign(self) -> tuple[ForeignContainer, ...]:

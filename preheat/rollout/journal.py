@@ -77,7 +77,9 @@ def committed(
         rejected[str(old.image_digest)] = Rejection(at=time.time(), reason=why_left[:_LONGEST_MESSAGE])
     same = old is not None and old.plan.with_key_hash(None).launches_as(release.plan)
     return state.changed(
-        ending.model_copy(update={"key_change": old and key_change(old.plan.api, release.plan.api)}),
+        ending.model_copy(update={"key_change": key_change(old.plan.api, release.plan.api)})
+        if old
+        else ending,
         desired="running",
         current=release,
         previous=state.previous if same else old,

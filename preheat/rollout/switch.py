@@ -117,7 +117,8 @@ class Switch:
     def begin(self, change: Change, report: Report) -> BootAttempts:
         """Stop all that is in the target's way. From the journal's write on, any later run can undo it."""
         self._change, target, pending = change, stamped(change.target, self.hold), self.state.pending
-        if self.state.current and (changed := key_change(self.state.current.plan.api, target.plan.api)):
+        current = self.state.current
+        if changed := key_change(current.plan.api, target.plan.api) if current else change.key_change:
             report(Progress(KEY_CHANGES[changed], warning=True))
         if pending and self.step_for(target.plan) is Step.FINISH:
             report(Progress("finishing an interrupted run, whose ranks are all up", warning=True))
@@ -132,9 +133,11 @@ class Switch:
     def commit(self, boot: BootAttempts) -> Event:
         """Record a release that has passed every gate. One write does it, and the rest follows."""
         state, release, opened = self.state, boot.release, self._journal(self.hold.service)
-        because = self._change.because if self._change else None
+        because, rekeyed = (self._change.because, self._change.key_change) if self._change else (None, None)
         others = [self.hold.state(name) for name in opened.restore if name != state.service]
-        ending = journal.event(ENDINGS[opened.action], release, because, **self._downtime(boot))
+        ending = journal.event(
+            ENDINGS[opened.action], release, because, key_change=rekeyed, **self._downtime(boot)
+        )
         # A restart has no other release to go back to. Its ranks stay, for the next run to record.
         restart = state.serving is not None and state.serving.id == release.id
         if not restart:

@@ -39,12 +39,15 @@ class Rank:
     label: str
     state: Literal["running", "exited", "missing", "unreachable"]
     unit: Unit | None = None
+    listed: bool = True
+    """Whether its node is in the cluster file."""
 
     def __str__(self) -> str:
         code = self.unit.exit_code if self.unit else None
         fates = {"running": "runs", "unreachable": "cannot be reached"}
         fate = fates.get(self.state, "is not running" if code is None else f"exited with code {code}")
-        return f"rank {self.label} on {self.node} {fate}"
+        why = "" if self.listed else ", as that node is not in the cluster file"
+        return f"rank {self.label} on {self.node} {fate}{why}"
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,9 @@ def ranks_of(surveyed: Survey, release: Release) -> tuple[Rank, ...]:
     def found(node: str, label: str) -> Rank:
         if unit := units.get((node, label)):
             return Rank(node, label, "running" if unit.running else "exited", unit)
-        return Rank(node, label, "unreachable" if surveyed.trouble_with(node) else "missing")
+        if surveyed.trouble_with(node):
+            return Rank(node, label, "unreachable", listed=node in surveyed.unreachable)
+        return Rank(node, label, "missing")
 
     return tuple(found(rank.node, rank.label) for rank in plan.ranks)
 

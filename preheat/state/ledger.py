@@ -25,6 +25,8 @@ STATE = "state.json"
 class DamagedRecord(Refused):
     """A record on a node cannot be read."""
 
+    path = ""
+
 
 class LaterFormat(DamagedRecord):
     """A later preheat wrote it."""
@@ -75,10 +77,23 @@ def newest(copies: Iterable[ServiceState | DamagedRecord]) -> ServiceState:
     """One good copy is enough: the next write mends the rest. One of a later format may be the newest."""
     found = list(copies)
     states = [copy for copy in found if isinstance(copy, ServiceState)]
-    for copy in found:
-        if isinstance(copy, LaterFormat) or (isinstance(copy, DamagedRecord) and not states):
+    bad = [copy for copy in found if isinstance(copy, DamagedRecord)]
+    for copy in bad:
+        if isinstance(copy, LaterFormat):
             raise copy
+    if bad and not states:
+        raise damage_of(bad)
     return merged(states)
+
+
+def damage_of(copies: Sequence[DamagedRecord]) -> DamagedRecord:
+    """One error that names every file, so that they can be moved away in one go."""
+    first, *others = copies
+    if not others or isinstance(first, LaterFormat):
+        return first
+    listed = ", ".join(f"{copy.path} on {copy.node}" for copy in others)
+    hint = "Move these files away, then deploy the service again with --force."
+    return DamagedRecord(f"{first.message}. Also damaged: {listed}", node=first.node, hint=hint)
 
 
 def write_copy(node: Node, cluster: str, state: ServiceState) -> None:
@@ -159,8 +174,10 @@ def _parse(node: Node, path: str, text: str) -> ServiceState | DamagedRecord:
 
 
 def _damaged(node: Node, path: str, why: str) -> DamagedRecord:
-    return DamagedRecord(
+    error = DamagedRecord(
         f"{path} is damaged, and no other node has a good copy: {why}",
         node=node.name,
         hint="Move the file away, then deploy the service again with --force.",
     )
+    error.path = path
+    return error

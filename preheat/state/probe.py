@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from preheat.agent.load import web
 from preheat.bench.endpoint import CHAT, COMPLETIONS, EMBEDDINGS, RERANK, Answer, Endpoint
 from preheat.bench.traffic import traffic_of
 from preheat.nodes.fleet import Fleet
@@ -9,6 +10,10 @@ from preheat.nodes.node import Node
 from preheat.planning.plan import Plan
 from preheat.progress import human_seconds
 from preheat.record import Record
+from preheat.state.records import KeyChange
+
+_GUARDED_ROUTE = "/v1/models"
+_TURNED_AWAY = (401, 403)
 
 
 class ProbeResult(Record):
@@ -41,6 +46,16 @@ def smallest_request(endpoint: Endpoint, timeout: float) -> Answer:
     # Two tokens take a decode step as well as the prefill.
     answer = endpoint.generate(COMPLETIONS, "One, two,", 2, timeout)
     return endpoint.generate(CHAT, "Hello", 2, timeout) if answer.status in (404, 405, 501) else answer
+
+
+def key_change_by_asking(node: Node, plan: Plan) -> KeyChange | None:
+    """What `plan` would do to the API key of whatever answers at its address now."""
+    keyless = node.remote(web.get)(plan.api.url + _GUARDED_ROUTE)["status"]
+    if keyless not in _TURNED_AWAY:
+        return "added" if keyless == 200 and plan.api.key_secret else None
+    if not plan.api.key_secret:
+        return "removed"
+    return "changed" if Endpoint.of(node, plan).get(_GUARDED_ROUTE)["status"] in _TURNED_AWAY else None
 
 
 def requests_in_flight(fleet: Fleet, plan: Plan) -> int | None:

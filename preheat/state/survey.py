@@ -13,7 +13,7 @@ from preheat.nodes.units import Unit
 from preheat.planning.names import slug
 from preheat.planning.plan import RankSpec
 from preheat.state.lease import Holder
-from preheat.state.ledger import DamagedRecord, newest
+from preheat.state.ledger import DamagedRecord, damage_of, newest
 from preheat.state.merging import with_displaced_stopped
 from preheat.state.node_view import NodeView, Query
 from preheat.state.records import Release, ServiceState
@@ -216,6 +216,5 @@ def _refuse_if_outdated(
     unknown = {
         u.node for u in units if u.service == state.service and u.running and not accounts_for(state, u)
     }
-    for copy in copies:
-        if isinstance(copy, DamagedRecord) and copy.node in unknown:
-            raise copy
+    if beside := [copy for copy in copies if isinstance(copy, DamagedRecord) and copy.node in unknown]:
+        raise damage_of(beside)

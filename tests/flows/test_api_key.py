@@ -100,6 +100,29 @@ def test_a_deploy_by_hand_says_what_it_does_to_the_key_and_a_rollback_keeps_to_t
     assert "API key changed" in site.preheat("history", "svc").stdout
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "change"),
+    [(OURS, OURS, None), (OURS, ANOTHER, "changed"), (OURS, "", "removed"), (None, OURS, "added")],
+)
+def test_ranks_whose_record_is_lost_are_asked_for_their_guard(site, shell, before, after, change):
+    shell(before)
+    deploy(recipe(site), site.cluster)
+    for record in site.folder.glob("n*/data/services/svc/**/*.json"):
+        if record.name == "state.json" or record.parent.name == "copies":
+            record.unlink()
+    if before:
+        shell(None)
+        refused = failure_of(deploy, recipe(site), site.cluster, force=True)
+        assert "guarded by PREHEAT_API_KEY" in refused.error.message
+        assert (refused.exit_code, callers(site)) == (2, [OURS])
+
+    shell(after)
+    outcome = deploy(recipe(site), site.cluster, force=True)
+
+    assert [outcome.key_change, *(event.key_change for event in site.events())] == [change, change]
+    assert any("API key" in warning for warning in outcome.warnings) == bool(change)
+
+
 def test_a_stopped_service_is_not_started_under_another_key(site, shell):
     shell(OURS)
     deploy(recipe(site), site.cluster)

@@ -113,5 +113,13 @@ def test_one_services_empty_record_stops_nothing_for_the_others(site):
     assert history("svc", site.cluster).current
 
     assert site.supervise("other", recipe=str(site.folder / "other.toml")).name == "Unchecked"
-    assert "is damaged" in failure_of(start, "other", site.cluster).error.message
+    said = failure_of(start, "other", site.cluster).error.message
+    records = [*site.folder.glob("n*/data/services/other/state.json")]
+    records += site.folder.glob("n*/data/services/other/copies/*.json")
+    assert [str(path) in said for path in records] == [True, True]
     assert "is damaged" in failure_of(prune, site.cluster).error.message
+
+    for path in records:
+        path.unlink()
+    shown = site.preheat("status", "other").stdout
+    assert "unrecorded" in shown and "preheat stop" in shown and "preheat start" not in shown

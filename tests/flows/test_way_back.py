@@ -54,6 +54,15 @@ def test_a_release_with_a_node_that_has_left_the_cluster_file_is_not_stopped(sit
     assert said in outcome.error.message
 
 
+def test_status_and_plan_say_that_a_serving_node_has_left_the_cluster_file(site):
+    site.edit_cluster(3)
+    deploy(site.recipe(), site.cluster)
+    site.edit_cluster(n2=None)
+
+    assert site.status().detail == "rank 1 on n2 cannot be reached, as that node is not in the cluster file"
+    assert "has a rank on n2, which is not in the cluster file" in site.preheat("plan", site.recipe()).stderr
+
+
 def test_a_release_that_answers_from_behind_a_broken_link_is_not_stopped(site):
     site.edit_cluster(3)
     deploy(site.recipe(), site.cluster)

@@ -28,6 +28,8 @@ def test_rollback_needs_neither_the_registry_nor_the_hub_nor_the_recipe(new_serv
     assert seen["compiled_s"] == 0
     assert [node.containers()[0].exec_run("cat /patched").output for node in lab.nodes[:2]] == [b"old\n"] * 2
     service.run("history").expect(0, old.digest[7:19], new.digest[7:19])
+    assert not any("was rejected" in warning for warning in run.json["warnings"])
+    service.run("rollback").expect(0, "was rejected, and is tried again: it was rolled back from")
 
 
 def test_start_brings_the_recorded_release_back_after_a_reboot(service, before):
