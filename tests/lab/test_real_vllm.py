@@ -46,7 +46,7 @@ def test_healthy_but_failing_its_first_request_is_rolled_back(lab, vllm):
     service.deploy(service.image()).expect(0)
     before = lab.serving()
 
-    run = deploy(service, vllm, vllm_image.CHAT_MODEL, tensor_parallel_size=1, pipeline_parallel_size=2)
+    run = deploy(service, vllm, vllm_image.SMALL_MODEL, tensor_parallel_size=1, pipeline_parallel_size=2)
 
     assert (run.expect(1).json["outcome"], run.json["error"]["stage"]) == ("rolled_back", "warmup")
     assert "attempt 2" not in run.output

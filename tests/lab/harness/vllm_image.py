@@ -16,7 +16,6 @@ from tests.standin.repos import folder_files
 
 DEBIAN_PACKAGES = ("g++", "libpython3-dev", "libnuma1", "openssl", "util-linux")
 SMALL_MODEL = "distilbert/distilgpt2"
-CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ARGS = ["--dtype", "float32", "--enforce-eager", "--max-model-len", "512"]
 ENV = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
 
