@@ -19,7 +19,8 @@ def vllm(lab, prefect_server, unavailable):
     lab.reset()
 
 
-def deploy(service, image, model, **keys):
+def deploy(service, image, **keys):
+    model = vllm_image.SMALL_MODEL
     commit = vllm_image.publish(service.lab.hub, model)
     run = service.deploy(image, model=f"{model}@{commit}", args=vllm_image.ARGS, env=vllm_image.ENV, **keys)
     return run.finish(1200)
@@ -28,7 +29,7 @@ def deploy(service, image, model, **keys):
 def test_tensor_parallel_across_two_nodes_generates_the_right_text(lab, vllm):
     service = Service(lab, "real")
 
-    report = deploy(service, vllm, vllm_image.SMALL_MODEL, benchmark=SWEEP).expect(0).json
+    report = deploy(service, vllm, benchmark=SWEEP).expect(0).json
 
     assert (report["outcome"], report["image_digest"]) == ("deployed", vllm.digest)
     question = {"prompt": "Monday, Tuesday, Wednesday, Thursday,", "max_tokens": 3, "temperature": 0}
@@ -46,7 +47,7 @@ def test_healthy_but_failing_its_first_request_is_rolled_back(lab, vllm):
     service.deploy(service.image()).expect(0)
     before = lab.serving()
 
-    run = deploy(service, vllm, vllm_image.SMALL_MODEL, tensor_parallel_size=1, pipeline_parallel_size=2)
+    run = deploy(service, vllm, tensor_parallel_size=1, pipeline_parallel_size=2)
 
     assert (run.expect(1).json["outcome"], run.json["error"]["stage"]) == ("rolled_back", "warmup")
     assert "attempt 2" not in run.output
