@@ -1,0 +1,1 @@
+"""One URL for every model: the proxy, its container, and the client that steers it."""

@@ -1,0 +1,1 @@
+"""From a client's connection to an engine's reply."""

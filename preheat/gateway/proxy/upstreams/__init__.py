@@ -1,0 +1,1 @@
+"""The engines: which there are, which are up, and which gets a request."""
