@@ -10,7 +10,7 @@ from prefect.utilities.callables import parameter_schema
 
 from preheat.blocks.form import SCALARS, with_plain_fields
 
-_FOR_AUTOMATION = ("seen", "only", "outage", "because")
+_FOR_AUTOMATION = ("seen", "only", "outage", "because", "replica")
 
 Choices = Mapping[str, Sequence[str]]
 """What to offer, by parameter name."""

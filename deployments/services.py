@@ -105,7 +105,8 @@ def _check_against(listed: Listed, earlier: list[Listed]) -> None:
                 f"{listed.service} is listed twice for {listed.cluster.name}", hint="Give one another `name`."
             )
         shared = sorted({*(other.entry.nodes or ())} & {*(listed.entry.nodes or ())})
-        if same_cluster and shared:
+        if same_cluster and shared and not listed.cluster.share_nodes:
             raise InputError(
-                f"nodes: {other.service} has {', '.join(shared)} too", hint="A service holds whole nodes."
+                f"nodes: {other.service} has {', '.join(shared)} too",
+                hint="A service holds whole nodes, unless the cluster has `share_nodes = true`.",
             )

@@ -56,7 +56,7 @@ def keep_serving(server: Server, given: ServeFile | None, path: Path, say: Say) 
     if config.work_pool:
         _idle(watch, lambda: say(f"{ready}. The workers of the pool {config.work_pool} execute their runs."))
     else:
-        _execute(server, watch, config.max_runs, lambda: say(ready))
+        _execute(server, watch, config.run_limit, lambda: say(ready))
     if watch.failure:
         raise watch.failure
 

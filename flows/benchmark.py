@@ -30,7 +30,7 @@ def benchmark(
     """Measure a service and store the result with its release. It changes nothing that is running.
 
     Args:
-        service: The service's name. Its recipe's [benchmark] table gives whatever is left empty here.
+        service: The service whose first replica is measured. Its [benchmark] table fills what is left empty.
         cluster: A cluster block, a cluster file, or `local`.
         url: An OpenAI-compatible server to measure in place of a service.
         model: The model to ask that server for. Default: the one that it lists.

@@ -1,46 +1,79 @@
 """Deploy a recipe: the main job."""
 
 import dataclasses
+from collections.abc import Sequence
 
+from preheat.gates.protocol import Gate
 from preheat.placement.request import Request, recipe_from, refuse_two_images
-from preheat.preflight.preview import refuse_offline
-from preheat.rollout.claim import Claim, nodes_for
+from preheat.planning.allocation import allocation_of
+from preheat.preflight.checklist import Preflight
+from preheat.preflight.preview import Preview, refuse_offline
+from preheat.progress import Progress
+from preheat.rollout.admission import refuse_taken_names
+from preheat.rollout.change import cautions
+from preheat.rollout.claim import Claim, allocation_for
 from preheat.rollout.outcome import Outcome
+from preheat.rollout.switch import Switch
 from preheat.spec.sources import LoadedRecipe
 from preheat.tasks.boot import ALL_GATES, BOOT_GATES
 from preheat.tasks.defining import service_flow
 from preheat.tasks.delivery import deliver, inherit_cache, mend_supplies, mend_weights
+from preheat.tasks.gateway import open_gateway
 from preheat.tasks.lock import recover
-from preheat.tasks.pins import pin_and_plan
-from preheat.tasks.preflight import preflight
+from preheat.tasks.pins import move_plan, pin_and_plan
 from preheat.tasks.rehearsal import rehearse
+from preheat.tasks.replicas import Replicas, way_back_of
 from preheat.tasks.rollback import switching
+from preheat.tasks.room import Room
 from preheat.tasks.run import Run, open_run
 from preheat.tasks.switch import carry_out, still_serving
 
 
 def put_in_service(run: Run, request: Request, seen: int | None = None) -> Outcome:
+    request = request.for_replicas
     refuse_offline(run.fleet.cluster, request)
-    with switching(run, "deploy", lambda surveyed: nodes_for(run.fleet, request, surveyed), seen) as switch:
-        hold = switch.hold
-        draft = pin_and_plan(run, request, hold.wanted, hold.surveyed)
-        recover(run, switch, draft.plan)
+    gates = ALL_GATES if request.bench else BOOT_GATES
+    with switching(
+        run, "deploy", lambda surveyed: allocation_for(run.fleet, request, surveyed), seen
+    ) as switch:
+        hold, before = switch.hold, way_back_of(switch) or switch.state
+        draft = pin_and_plan(run, request, hold.wanted, hold.surveyed, allocation=hold.allocation)
+        open_gateway(run, hold.surveyed)
+        outcome = _change_first_replica(run, switch, request, draft, gates)
+        return Replicas(run, switch, request, gates).follow(outcome, before)
 
-        old = switch.state.current
-        if old and old.plan.launches_as(draft.plan) and not request.force and still_serving(run, switch):
-            mend_weights(run, draft)
-            release = switch.retune(draft.plan, draft.recipe, draft.pins.models)
-            mend_supplies(run, hold, release)
-            return run.conclude("unchanged", release)
 
-        claim = Claim(hold, request, draft)
-        preflight(run, claim.checks(), hold.wanted)
-        deliver(run, draft, draft.recipe)
-        claim.require_way_back()
-        change = claim.change()
-        rehearse(run, hold, change)
-        change = dataclasses.replace(change, inherited_cache=inherit_cache(run, change.target, old))
-        return carry_out(run, switch, change, ALL_GATES if request.bench else BOOT_GATES)
+def _change_first_replica(
+    run: Run, switch: Switch, request: Request, draft: Preview, gates: Sequence[Gate]
+) -> Outcome:
+    hold, before = switch.hold, switch.state
+    same = before.current is not None and before.current.plan.launches_as(draft.plan)
+    room = Room(run, hold, request, allocation_of(draft.plan), overlap=request.force or not same)
+    move_plan(run, draft, request, hold.surveyed, room.allocation)
+    recover(run, switch, draft.plan)
+
+    if same and not request.force and still_serving(run, switch):
+        refuse_taken_names(run.fleet.cluster, hold.surveyed, draft.plan, draft.recipe.recipe, ())
+        mend_weights(run, draft)
+        release = switch.retune(draft.plan, draft.recipe, draft.pins.models)
+        for said in cautions(run.fleet.cluster, before.serving, release):
+            run.reporter("route")(Progress(said, warning=True))
+        mend_supplies(run, hold, release)
+        return run.conclude("unchanged", release)
+
+    def claimed() -> tuple[Claim, Preflight]:
+        move_plan(run, draft, request, hold.surveyed, room.allocation)
+        claim = Claim(hold, request, draft, room.beside)
+        return claim, claim.checks()
+
+    claim = room.checked(claimed)
+    deliver(run, draft, draft.recipe)
+    claim.require_way_back()
+    change = claim.change()
+    rehearse(run, hold, change)
+    inherited = inherit_cache(run, change.target, before.current)
+    change = dataclasses.replace(change, inherited_cache=inherited, as_before=before if same else None)
+    return carry_out(run, switch, change, gates)
 
 
 @service_flow("deploy")
@@ -67,7 +100,7 @@ def deploy(
         recipe: A catalogue name, or a recipe's file or folder.
         cluster: A cluster block, a cluster file, or `local`.
         service: The service's name. Default: the recipe's folder or file stem.
-        nodes: The nodes to use. Default: the service's own, else the first free ones.
+        nodes: The nodes to use, or for replicas to choose from. Default: the service's own, else free ones.
         image: An image to use in place of the recipe's.
         set: KEY=VALUE overrides of recipe keys or engine flags, such as `max-num-seqs=16`.
         env: NAME=VALUE variables for every rank. Not for secrets: run parameters are stored.

@@ -1,8 +1,9 @@
 """Put a recipe's weights and image on its nodes, and launch nothing."""
 
+from preheat.placement.likely import worth_filling
 from preheat.placement.request import Request, recipe_from
 from preheat.preflight.checklist import Preflight
-from preheat.preflight.preview import likely_nodes, refuse_offline
+from preheat.preflight.preview import Preview, refuse_offline
 from preheat.rollout.outcome import Outcome
 from preheat.spec.sources import LoadedRecipe
 from preheat.state.api_key import with_keys
@@ -13,7 +14,7 @@ from preheat.tasks.defining import service_flow
 from preheat.tasks.delivery import deliver
 from preheat.tasks.pins import pin_and_plan
 from preheat.tasks.preflight import preflight
-from preheat.tasks.run import open_run
+from preheat.tasks.run import Run, open_run
 
 
 @service_flow("prefetch")
@@ -48,19 +49,21 @@ def prefetch(
         surveyed = with_keys(
             run.fleet, survey(run.fleet, about=request.name, needed=nodes or ()), request.name
         )
-        chosen = likely_nodes(run.fleet, request, surveyed, run.reporter("pins"))
-        draft = pin_and_plan(run, request, chosen, surveyed, launching=False)
-        checks = Preflight(
-            run.fleet,
-            draft.plan,
-            draft.pins,
-            loaded,
-            draft.inspections,
-            (),
-            surveyed.serving_nodes,
-            launching=False,
-        )
-        preflight(run, checks, chosen)
-        note_prefetch(run.fleet.nodes(chosen), Release.of(draft.plan, draft.pins, loaded))
-        deliver(run, draft, loaded, verify=verify)
+        places = worth_filling(run.fleet, request, surveyed, run.reporter("pins"))
+        first = places[0]
+        draft = pin_and_plan(run, request, first.nodes, surveyed, launching=False, allocation=first)
+        for allocation in places:
+            draft.move_to(allocation)
+            _fill(run, draft, verify)
         return run.conclude("prefetched", image_digest=draft.pins.image.digest if draft.pins.image else None)
+
+
+def _fill(run: Run, draft: Preview, verify: bool) -> None:
+    loaded, nodes = draft.request.recipe, draft.plan.nodes
+    serving = draft.surveyed.serving_nodes
+    checks = Preflight(
+        run.fleet, draft.plan, draft.pins, loaded, draft.inspections, (), serving, launching=False
+    )
+    preflight(run, checks, nodes)
+    note_prefetch(run.fleet.nodes(nodes), Release.of(draft.plan, draft.pins, loaded))
+    deliver(run, draft, loaded, verify=verify)

@@ -18,7 +18,7 @@ def redeploy(
     credentials: str | None = None,
     seen: int | None = None,
 ) -> Outcome:
-    """Move a service to the image that its tag names now. It keeps its recipe, nodes, model commit and key.
+    """Move a service to the image that its tag names now. It keeps its recipe, model commit and key.
 
     Args:
         service: The service's name.
@@ -35,10 +35,11 @@ def redeploy(
         same_tag = (
             seen is not None and image and image.partition("@")[0] == current.recipe.recipe.docker_image
         )
+        may_move = run.fleet.cluster.gateway or current.recipe.recipe.replicas > 1
         request = Request(
             current.recipe if same_tag else recipe_from(current.recipe, image=image),
             service=service,
-            nodes=current.plan.nodes,
+            nodes=None if may_move else current.plan.nodes,
             force=force,
             image_only=True,
             keep_key=True,

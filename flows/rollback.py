@@ -1,16 +1,25 @@
 """Go back to a service's previous release."""
 
+import dataclasses
+
+from preheat.placement.request import Request
+from preheat.planning.allocation import Allocation
 from preheat.progress import Progress
 from preheat.rollout.change import Change
 from preheat.rollout.outcome import Outcome
+from preheat.rollout.placing import placed, room_for
 from preheat.rollout.recorded import under_the_key_of
 from preheat.rollout.recovery import current_release, previous_release, to_roll_back_to
+from preheat.rollout.switch import Switch
 from preheat.state.survey import Survey
+from preheat.tasks.boot import BOOT_GATES
 from preheat.tasks.defining import service_flow
+from preheat.tasks.gateway import revive_gateway
 from preheat.tasks.lock import recover
 from preheat.tasks.recorded import switch_to
+from preheat.tasks.replicas import Replicas
 from preheat.tasks.rollback import switching
-from preheat.tasks.run import open_run
+from preheat.tasks.run import Run, open_run
 from preheat.tasks.switch import still_serving
 
 
@@ -38,21 +47,30 @@ def rollback(
 
     target = previous_release if because else to_roll_back_to
 
-    def its_nodes(surveyed: Survey) -> tuple[str, ...]:
-        return target(surveyed.known(service)).plan.nodes
+    def its_room(surveyed: Survey) -> Allocation:
+        release = target(surveyed.known(service))
+        return room_for(run.fleet, surveyed, release, Request(release.recipe, service, replace=replace))
 
     with (
         open_run(cluster, credentials, service) as run,
-        switching(run, "rollback", its_nodes, seen) as switch,
+        switching(run, "rollback", its_room, seen) as switch,
     ):
-        release, current = target(switch.state), current_release(switch.state)
-        if release is current:
-            recover(run, switch, None)
-            still_serving(run, switch)
-            return run.conclude("rolled_back", release)
-        if why := switch.state.rejected.get(str(release.image_digest)):
-            said = f"the image of release {release.id} was rejected, and is tried again: {why.reason}"
-            run.reporter("pins")(Progress(said, warning=True))
-        release = under_the_key_of(current, release, run.fleet)
-        recover(run, switch, release.plan)
-        return switch_to(run, switch, Change("rollback", release, because=because), replace, force)
+        revive_gateway(run)
+        change = Change("rollback", target(switch.state), because=because)
+        outcome = _roll_back(run, switch, change, replace, force)
+        # A replica that cannot follow is no reason to return the others to what is being left.
+        return Replicas(run, switch, gates=BOOT_GATES).follow(outcome, None)
+
+
+def _roll_back(run: Run, switch: Switch, change: Change, replace: bool, force: bool) -> Outcome:
+    release, current = change.target, current_release(switch.state)
+    if release.launch == current.launch:
+        recover(run, switch, None)
+        still_serving(run, switch)
+        return run.conclude("rolled_back", release)
+    if why := switch.state.rejected.get(str(release.image_digest)):
+        said = f"the image of release {release.id} was rejected, and is tried again: {why.reason}"
+        run.reporter("pins")(Progress(said, warning=True))
+    release = under_the_key_of(current, placed(run.fleet, release, switch.hold.allocation), run.fleet)
+    recover(run, switch, release.plan)
+    return switch_to(run, switch, dataclasses.replace(change, target=release), replace, force)

@@ -1,17 +1,13 @@
 """Start a service's recorded release, or settle a run that was interrupted."""
 
-from preheat.rollout.change import Change
 from preheat.rollout.outcome import Outcome
-from preheat.rollout.recovery import current_release, to_start
 from preheat.state.records import Outage
-from preheat.state.survey import Survey
 from preheat.tasks.defining import service_flow
-from preheat.tasks.delivery import mend_supplies
-from preheat.tasks.lock import recover
-from preheat.tasks.recorded import switch_to
+from preheat.tasks.gateway import revive_gateway
+from preheat.tasks.replicas import Replicas
 from preheat.tasks.rollback import switching
 from preheat.tasks.run import open_run
-from preheat.tasks.switch import still_serving
+from preheat.tasks.starting import room_to_start, start_record
 
 
 @service_flow("start")
@@ -23,6 +19,7 @@ def start(
     credentials: str | None = None,
     seen: int | None = None,
     outage: Outage | None = None,
+    replica: str | None = None,
 ) -> Outcome:
     """Start the recorded release after a stop, a crash or a reboot. Settles an interrupted deploy.
 
@@ -34,19 +31,19 @@ def start(
         credentials: A credentials block. Default: the one named like the cluster, if any.
         seen: For automation: refuse if the service's record has moved past this sequence number.
         outage: For automation: what was found wrong with it, and when.
+        replica: For automation: the one replica to start, by its record's name.
     """
-
-    def change_for(surveyed: Survey) -> Change:
-        return Change(*to_start(surveyed.known(service), surveyed.units))
-
     with (
         open_run(cluster, credentials, service) as run,
-        switching(run, "start", lambda surveyed: change_for(surveyed).target.plan.nodes, seen) as switch,
+        switching(
+            run,
+            "start",
+            lambda surveyed: room_to_start(run, surveyed, replica or service, replace),
+            seen,
+            replica,
+        ) as switch,
     ):
+        revive_gateway(run)
         switch.note_outage(outage)
-        undone = recover(run, switch, change_for(switch.hold.surveyed).target.plan)
-        if (undone or not relaunch) and still_serving(run, switch):
-            release = current_release(switch.state)
-            mend_supplies(run, switch.hold, release)
-            return run.conclude("started" if undone else "unchanged", release)
-        return switch_to(run, switch, change_for(switch.hold.surveyed), replace)
+        outcome = start_record(run, switch, relaunch, replace)
+        return outcome if replica else Replicas(run, switch, relaunch=relaunch).settle(outcome)

@@ -1,17 +1,13 @@
 """Stop a service on purpose."""
 
+from preheat.errors import PreheatError
 from preheat.rollout.outcome import Outcome
-from preheat.rollout.stopping import nodes_to_stop_on, stop_service
+from preheat.rollout.stopping import close_routes, nodes_to_stop_on
 from preheat.rollout.switch import Switch
-from preheat.tasks.defining import service_flow, stage_task
+from preheat.tasks.defining import service_flow
 from preheat.tasks.lock import locked
-from preheat.tasks.run import Run, open_run
-
-
-@stage_task("drain and stop")
-def _stop(run: Run, switch: Switch) -> None:
-    with run.timed("stop") as report:
-        stop_service(switch, report)
+from preheat.tasks.replicas import Replicas, drain_and_stop
+from preheat.tasks.run import open_run
 
 
 @service_flow("stop")
@@ -27,5 +23,13 @@ def stop(service: str, cluster: str, credentials: str | None = None) -> Outcome:
         open_run(cluster, credentials, service) as run,
         locked(run, "stop", lambda surveyed: nodes_to_stop_on(surveyed, service)) as hold,
     ):
-        _stop(run, Switch(hold))
+        first = Switch(hold)
+        close_routes(hold, run.reporter("route"))
+        try:
+            drain_and_stop(run, first)
+        except PreheatError:
+            Replicas(run, first).stop_surplus()
+            raise
+        for failure in Replicas(run, first).stop_surplus():
+            raise PreheatError(failure.message, node=failure.node, hint=failure.hint, stage=failure.stage)
         return run.conclude("stopped")

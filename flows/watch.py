@@ -78,7 +78,8 @@ def _newest_prefetched(this: Round, cluster: str, credentials: str | None) -> Si
         from preheat.flows.prefetch import prefetch
 
         assert found.state.current
-        nodes = [node.name for node in found.nodes]
+        elsewhere = this.fleet.cluster.gateway or found.state.current.recipe.recipe.replicas > 1
+        nodes = None if elsewhere else [node.name for node in found.nodes]
         prefetch(
             found.state.current.recipe, cluster, this.service, nodes, found.image, credentials=credentials
         )

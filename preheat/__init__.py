@@ -21,10 +21,20 @@ if TYPE_CHECKING:
     from preheat.flows.stop import stop
     from preheat.flows.supervise import supervise
     from preheat.flows.watch import watch
+    from preheat.gateway.keys import Key
+    from preheat.gateway.status import GatewayStatus
     from preheat.planning.plan import Plan
     from preheat.planning.planner import make_plan
     from preheat.rollout.outcome import Failure, Outcome, RunFailed
     from preheat.server.connecting import history, status
+    from preheat.server.gateway import (
+        add_key,
+        gateway_status,
+        list_keys,
+        revoke_key,
+        start_gateway,
+        stop_gateway,
+    )
     from preheat.spec.cluster import Cluster
     from preheat.spec.recipe import Recipe
     from preheat.spec.sources import LoadedRecipe, load_cluster, load_recipe
@@ -33,8 +43,10 @@ if TYPE_CHECKING:
 __all__ = [
     "Cluster",
     "Failure",
+    "GatewayStatus",
     "History",
     "InputError",
+    "Key",
     "LoadedRecipe",
     "Outcome",
     "Plan",
@@ -43,29 +55,45 @@ __all__ = [
     "Refused",
     "RunFailed",
     "Status",
+    "add_key",
     "benchmark",
     "deploy",
+    "gateway_status",
     "history",
+    "list_keys",
     "load_cluster",
     "load_recipe",
     "make_plan",
     "prefetch",
     "prune",
     "redeploy",
+    "revoke_key",
     "rollback",
     "start",
+    "start_gateway",
     "status",
     "stop",
+    "stop_gateway",
     "supervise",
     "watch",
 ]
 
 _HOMES = {
     "errors": ("InputError", "PreheatError", "Refused"),
+    "gateway.keys": ("Key",),
+    "gateway.status": ("GatewayStatus",),
     "planning.plan": ("Plan",),
     "planning.planner": ("make_plan",),
     "rollout.outcome": ("Failure", "Outcome", "RunFailed"),
     "server.connecting": ("history", "status"),
+    "server.gateway": (
+        "add_key",
+        "gateway_status",
+        "list_keys",
+        "revoke_key",
+        "start_gateway",
+        "stop_gateway",
+    ),
     "spec.cluster": ("Cluster",),
     "spec.recipe": ("Recipe",),
     "spec.sources": ("LoadedRecipe", "load_cluster", "load_recipe"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol
@@ -60,3 +60,12 @@ def human_seconds(seconds: float) -> str:
         return f"{seconds:.1f} s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if rest else f"{minutes} min"
+
+
+def requests_in_words(count: int) -> str:
+    return f"{count} request{'s' * (count != 1)}"
+
+
+def gpus_in_words(gpus: Sequence[int], memory_gb: float | None = None) -> str:
+    part = f"{memory_gb:g} GB of {'each of ' * (len(gpus) > 1)}" if memory_gb else ""
+    return f"{part}GPU{'s' * (len(gpus) > 1)} {','.join(map(str, gpus))}"

@@ -9,11 +9,11 @@ from prefect.artifacts import create_image_artifact, create_table_artifact
 
 from preheat.bench.records import Result
 from preheat.bench.tables import points_grid
-from preheat.gates.benchmark.on_request import measure_release, measure_url
+from preheat.gates.benchmark.on_request import earlier_results, measure_release, measure_url
 from preheat.planning.names import slug
 from preheat.progress import Progress, Report
 from preheat.spec.gates import Benchmark
-from preheat.state.benchmarks import stored_results, trend_of
+from preheat.state.benchmarks import trend_of
 from preheat.state.records import Release
 from preheat.tasks.defining import stage_task
 from preheat.tasks.run import Run
@@ -24,7 +24,7 @@ _STAGE = "benchmark"
 @stage_task("measure")
 def measure_service(run: Run, release: Release, settings: Benchmark) -> Result:
     with run.timed(_STAGE) as report:
-        earlier = stored_results(run.fleet.nodes(release.plan.nodes), release.plan.service)
+        earlier = earlier_results(run.fleet, release.plan.service)
         result = measure_release(run.fleet, release, settings, report)
         publish_result(result, earlier, report)
     return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,10 +43,12 @@ def _pass(run: Run, gate: Gate, candidate: Candidate) -> Record | None:
 def _attempt(run: Run, boot: BootAttempts, gates: Sequence[Gate]) -> dict[str, Any]:
     report = run.reporter(run.prefix + "boot")
     try:
-        if boot.begin_attempt(report):
-            run.join([_launch.submit(run, boot, name) for name in boot.plan.nodes])
-        with boot.candidate() as candidate:
-            results = {gate.name: _pass(run, gate, candidate) for gate in gates if gate.boots}
+        with contextlib.ExitStack() as watched:
+            with boot.hold.booting(boot.plan, report):
+                if boot.begin_attempt(report):
+                    run.join([_launch.submit(run, boot, name) for name in boot.plan.nodes])
+                candidate = watched.enter_context(boot.candidate())
+                results = {gate.name: _pass(run, gate, candidate) for gate in gates if gate.boots}
             boot.booted(candidate, report)
             results |= {gate.name: _pass(run, gate, candidate) for gate in gates if not gate.boots}
     except GateFailed as symptom:

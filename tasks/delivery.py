@@ -69,7 +69,9 @@ def resupply(run: Run, hold: Hold, release: Release) -> None:
     lost = lost_supplies(run.fleet, release)
     if not lost:
         return
-    for loss in lost:
+    # A release that moves, or that another replica takes, has lost nothing on its new nodes.
+    recorded = release.launch in (each.launch for each in hold.state(release.plan.service).releases)
+    for loss in lost if recorded else ():
         run.reporter("supplies")(Progress(f"{loss}; fetching it again", warning=True))
     others = [
         name for name in hold.surveyed.views if name not in (*release.plan.nodes, *hold.surveyed.unreachable)
@@ -85,7 +87,9 @@ def resupply(run: Run, hold: Hold, release: Release) -> None:
             failure = error
             hold.resume()
     raise Refused(
-        f"{lost[0].message}, and could not be fetched again: {failure.message}",
+        f"{lost[0].message}, and could not be fetched again: {failure.message}"
+        if recorded
+        else failure.message,
         node=lost[0].node,
         stage=failure.stage,
         hint=failure.hint or "Deploy its recipe again.",

@@ -10,6 +10,7 @@ from preheat.planning.plan import Plan
 from preheat.progress import Progress
 from preheat.rollout.switch import Switch
 from preheat.state.hold import Choose, Hold
+from preheat.state.replicas import refuse_a_replica
 from preheat.tasks.defining import stage_task
 from preheat.tasks.run import Run
 
@@ -22,14 +23,19 @@ def lock(run: Run, hold: Hold, choose: Choose) -> None:
 
 
 @contextlib.contextmanager
-def locked(run: Run, doing: str, choose: Choose, service: str | None = None) -> Iterator[Hold]:
-    hold = Hold(run.fleet, service or run.service or "", doing, run.reporter("lock"))
+def locked(
+    run: Run, doing: str, choose: Choose, service: str | None = None, replica: str | None = None
+) -> Iterator[Hold]:
+    """The lease is always the service's. With `replica`, the hold is of that one's record."""
+    first = Hold(run.fleet, service or run.service or "", doing, run.reporter("lock"))
     try:
+        hold = first if replica in (None, first.service) else first.replica(str(replica))
         lock(run, hold, choose)
+        refuse_a_replica(hold.surveyed, first.service)
         yield hold
     finally:
         with contextlib.suppress(PreheatError):
-            hold.release()
+            first.release()
 
 
 @stage_task("recover")

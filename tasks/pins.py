@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from preheat.placement.request import Request
+from preheat.planning.allocation import Allocation, allocation_of
 from preheat.preflight.preview import Preview
 from preheat.progress import Progress
 from preheat.rollout.admission import refuse_rejected
@@ -17,12 +18,18 @@ _KEY_KEPT = "this run was given another API key than the service has, and takes 
 
 
 def pin_and_plan(
-    run: Run, request: Request, nodes: Sequence[str], surveyed: Survey, *, launching: bool = True
+    run: Run,
+    request: Request,
+    nodes: Sequence[str],
+    surveyed: Survey,
+    *,
+    launching: bool = True,
+    allocation: Allocation | None = None,
 ) -> Preview:
     @stage_task("pins")
     def pins() -> Preview:
         with run.timed("pins") as report:
-            draft = Preview(run.fleet, request, nodes, surveyed, report)
+            draft = Preview(run.fleet, request, nodes, surveyed, report, allocation)
             for warning in (*draft.plan.warnings, *(draft.exposure if launching else ())):
                 report(Progress(warning, warning=True))
             publish_plan(draft.plan)
@@ -35,3 +42,10 @@ def pin_and_plan(
             return draft
 
     return pins()
+
+
+def move_plan(run: Run, draft: Preview, request: Request, surveyed: Survey, allocation: Allocation) -> None:
+    if allocation != allocation_of(draft.plan):
+        draft.move_to(allocation)
+        publish_plan(draft.plan)
+        refuse_rejected(surveyed.state(request.name), draft, request, run.reporter("pins"))

@@ -9,9 +9,11 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.events import emit_event
 
 from preheat.nodes.fleet import in_background
+from preheat.planning.allocation import allocation_of
 from preheat.planning.command import docker_run
 from preheat.planning.names import event_resource
-from preheat.planning.plan import Plan
+from preheat.planning.plan import Plan, RankSpec
+from preheat.progress import gpus_in_words
 from preheat.rollout.outcome import Failure, Outcome
 from preheat.tasks.markdown import block, inline
 from preheat.tasks.timeline import Timeline
@@ -23,12 +25,20 @@ _PATIENCE = 5.0
 def publish_plan(plan: Plan) -> None:
     weights = [f"- {inline(each.repo)} at {inline(each.revision or 'main')}" for each in plan.weights]
     ranks = [
-        f"### Rank {rank.label} on {inline(rank.node)}\n\n{block(docker_run(rank))}" for rank in plan.ranks
+        f"### Rank {rank.label} on {inline(rank.node)}{_takes(plan, rank)}\n\n{block(docker_run(rank))}"
+        for rank in plan.ranks
     ]
     about = f"{inline(plan.title)}: {plan.engine} on {plan.hardware}, fingerprint {plan.fingerprint[:12]}"
     _publish(
         "plan", about, "\n\n".join([f"# Plan for {inline(plan.service)}", about, "\n".join(weights), *ranks])
     )
+
+
+def _takes(plan: Plan, rank: RankSpec) -> str:
+    share = allocation_of(plan).on(rank.node)
+    if not (share and share.gpus and rank.gpu_indices):
+        return ""
+    return f", {gpus_in_words(rank.gpu_indices, share.gpu_memory_gb)}"
 
 
 def publish_outcome(outcome: Outcome, timeline: Timeline) -> None:

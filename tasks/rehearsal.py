@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+
 from preheat.diagnosis.start_errors import start_hint
 from preheat.errors import Refused
 from preheat.preflight.checks.problem import Problem, merged
 from preheat.preflight.rehearsal.ranks import Rehearser
 from preheat.progress import Progress
 from preheat.rollout.change import Change
+from preheat.spec.hardware import hardware_named
 from preheat.state.hold import Hold
 from preheat.tasks.defining import stage_task
 from preheat.tasks.run import Run
@@ -33,13 +36,19 @@ def rehearse(run: Run, hold: Hold, change: Change) -> None:
     rehearser = Rehearser(
         change.target,
         serving=old if old and surveyed.runs(old) else None,
-        stops_something=bool(change.foreign or running & {hold.service, *change.displaced}),
+        stops_something=not change.beside
+        and bool(change.foreign or running & {hold.service, *change.displaced}),
         explain=start_hint,
     )
     refusals: list[Problem] = []
     nodes = filter(rehearser.has_work_on, change.target.plan.nodes)
+    # On unified memory it takes of what a neighbour measures while it boots.
+    plan = change.target.plan
+    disturbs = rehearser.stops_something and hardware_named(plan.hardware).unified_memory
+    turn = hold.booting(plan, run.reporter(STAGE)) if disturbs else contextlib.nullcontext()
     try:
-        run.join([_rehearse.submit(run, node, rehearser, refusals) for node in nodes])
+        with turn:
+            run.join([_rehearse.submit(run, node, rehearser, refusals) for node in nodes])
     except Refused:
         if not refusals:
             raise

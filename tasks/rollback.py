@@ -12,6 +12,7 @@ from preheat.progress import Progress
 from preheat.rollout.admission import refuse_if_moved_on
 from preheat.rollout.attempts import BootAttempts
 from preheat.rollout.outcome import RunFailed
+from preheat.rollout.routing import route
 from preheat.rollout.switch import Switch
 from preheat.state.condition import Condition, assess
 from preheat.state.hold import Choose
@@ -23,13 +24,15 @@ from preheat.tasks.delivery import resupply
 from preheat.tasks.lock import locked
 from preheat.tasks.run import Run
 
-_NOT_RESTORED = 3
+NOT_RESTORED = 3
 
 
 @contextlib.contextmanager
-def switching(run: Run, doing: str, choose: Choose, seen: int | None = None) -> Iterator[Switch]:
+def switching(
+    run: Run, doing: str, choose: Choose, seen: int | None = None, replica: str | None = None
+) -> Iterator[Switch]:
     """Lock the nodes that `choose` wants. Whatever fails inside, what served before is put back."""
-    with locked(run, doing, choose) as hold:
+    with locked(run, doing, choose, replica=replica) as hold:
         refuse_if_moved_on(hold.state(), seen)
         switch = Switch(hold)
         with never_left_down(run, switch):
@@ -40,6 +43,8 @@ def switching(run: Run, doing: str, choose: Choose, seen: int | None = None) -> 
 def never_left_down(run: Run, switch: Switch) -> Iterator[None]:
     try:
         yield
+    except RunFailed:
+        raise
     except LeaseLost as error:
         raise _overtaken(run, switch, error) from None
     except PreheatError as error:
@@ -60,7 +65,7 @@ def never_left_down(run: Run, switch: Switch) -> Iterator[None]:
 
 
 def _roll_back(run: Run, switch: Switch, error: PreheatError) -> RunFailed:
-    run.prefix = "rollback "
+    run.prefix += "rollback "
     try:
         try:
             boots = _restore(run, switch, error)
@@ -90,23 +95,26 @@ def _restore(run: Run, switch: Switch, error: PreheatError) -> list[BootAttempts
 
 
 def _restored(run: Run, switch: Switch, error: PreheatError, boots: list[BootAttempts]) -> RunFailed:
-    wanted, serving = switch.stopped_something, switch.state.serving
+    wanted, serving, spared = switch.stopped_something, switch.state.serving, switch.state.beside
     downtime = switch.restored(boots, error.message, _is_blameless(error))
+    route(switch.hold, [boot.plan.service for boot in boots], run.reporter("route"))
+    if spared:
+        return run.failed(error, spared, ending="rolled_back", exit_code=1, overlapped=True, **downtime)
     if not wanted and serving and switch.hold.surveyed.runs(serving):
         # It was the running release itself that was relaunched.
-        return run.failed(error, ending="failed", exit_code=_NOT_RESTORED)
+        return run.failed(error, ending="failed", exit_code=NOT_RESTORED)
     ending = "rolled_back" if wanted else "failed"
     return run.failed(error, boots[0].release if boots else None, ending=ending, exit_code=1, **downtime)
 
 
 def _not_restored(run: Run, switch: Switch, error: PreheatError, second: PreheatError) -> RunFailed:
-    wanted = switch.stopped_something
+    wanted, spared = switch.stopped_something, switch.state.beside
     said = f"{error.message}; and then: {second}"
     switch.give_up(said, settled=isinstance(second, GateFailed), blameless=_is_blameless(error))
     if not wanted:
         run.reporter("rollback")(Progress(f"a rank may be left behind: {second}", warning=True))
-        return run.failed(error, ending="failed", exit_code=1)
-    return run.failed(error, ending="failed", exit_code=_NOT_RESTORED, restore_error=run.failure(second))
+        return run.failed(error, spared, ending="failed", exit_code=1)
+    return run.failed(error, ending="failed", exit_code=NOT_RESTORED, restore_error=run.failure(second))
 
 
 def _overtaken(run: Run, switch: Switch, error: LeaseLost) -> RunFailed:
@@ -116,7 +124,7 @@ def _overtaken(run: Run, switch: Switch, error: LeaseLost) -> RunFailed:
     found = assess(run.fleet, survey(run.fleet, about=service), service, Effort.HEALTH)
     error.message += f"; {service} is {found.condition} now" + (f": {found.reason}" if found.is_down else "")
     serving = found.release if found.condition is Condition.SERVING else None
-    return run.failed(error, serving, exit_code=_NOT_RESTORED if switch.begun and found.is_down else 1)
+    return run.failed(error, serving, exit_code=NOT_RESTORED if switch.begun and found.is_down else 1)
 
 
 def _is_blameless(error: PreheatError) -> bool:

@@ -14,6 +14,7 @@ from prefect.runtime import deployment, flow_run
 from preheat import progress
 from preheat.blocks.lookup import find_cluster, find_secrets
 from preheat.errors import PreheatError
+from preheat.gateway.address import gateway_url
 from preheat.nodes.fleet import Fleet
 from preheat.progress import Progress, Report
 from preheat.rollout.outcome import Ending, Failure, Outcome, RunFailed
@@ -34,6 +35,8 @@ class Run:
         """Put before stage names, to tell the way back from the way there."""
         self.timeline = Timeline()
         self.warnings: list[str] = []
+        self.outcome: Outcome | None = None
+        """The last that was concluded. Each replica concludes, and only the run's last word is published."""
         self._listener = progress.listener.get()
         server = current_server()
         self.url = server.run_url(flow_run.id) if server and flow_run.id else None
@@ -44,6 +47,15 @@ class Run:
     def is_served(self) -> bool:
         """Whether it runs for a deployment, and so not in the environment of whoever asked for it."""
         return deployment.id is not None
+
+    @contextlib.contextmanager
+    def about(self, replica: str) -> Iterator[None]:
+        """The stages inside are named for a replica."""
+        before, self.prefix = self.prefix, f"{self.prefix}{replica} "
+        try:
+            yield
+        finally:
+            self.prefix = before
 
     def reporter(self, stage: str, node: str | None = None) -> Report:
         """For work that is not timed as a stage of its own."""
@@ -85,9 +97,10 @@ class Run:
     def conclude(self, ending: Ending, serving: Release | None = None, **fields: Any) -> Outcome:
         if serving:
             api = serving.plan.api
-            fields |= {"release": serving.id, "endpoint": api.endpoint, "model": api.model}
-            fields |= {"image_digest": serving.image_digest}
-        outcome = Outcome(
+            fields |= {"release": serving.id, "endpoint": gateway_url(self.fleet) or api.endpoint}
+            fields |= {"model": api.model, "image_digest": serving.image_digest}
+            fields |= {"replicas": serving.recipe.recipe.replicas}
+        self.outcome = Outcome(
             outcome=ending,
             service=self.service or None,
             cluster=self.fleet.cluster.name,
@@ -96,10 +109,13 @@ class Run:
             run_url=self.url,
             **fields,
         )
-        if self._listener:
-            self._listener.run_ended(outcome)
-        publish_outcome(outcome, self.timeline)
-        return outcome
+        return self.outcome
+
+    def publish(self) -> None:
+        if self.outcome:
+            if self._listener:
+                self._listener.run_ended(self.outcome)
+            publish_outcome(self.outcome, self.timeline)
 
     def failed(self, error: PreheatError, serving: Release | None = None, **fields: Any) -> RunFailed:
         ending: Ending = fields.pop("ending", "refused" if error.exit_code == 2 else "failed")
@@ -133,10 +149,16 @@ def open_run(cluster: str, credentials: str | None = None, service: str | None =
         run = Run(fleet, service)
         try:
             yield run
+        except RunFailed:
+            run.publish()
+            raise
         except PreheatError as error:
-            if service is None or isinstance(error, RunFailed):
+            if service is None:
                 raise
-            raise run.failed(error) from None
+            failure = run.failed(error)
+            run.publish()
+            raise failure from None
+        run.publish()
 
 
 def _title(stage: str, node: str | None) -> str:

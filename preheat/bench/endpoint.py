@@ -117,7 +117,7 @@ class Endpoint:
 
     def context_length(self) -> int | None:
         """The server's own word wins: it may have cut the context to fit its memory."""
-        told = [card.get("max_model_len") for card in self.models() if card["id"] == self.model]
+        told = [_context_in(card) for card in self.models() if self.model in _names_in(card)]
         return next((length for length in told if isinstance(length, int) and length > 0), self.max_model_len)
 
     def scrub(self, text: str) -> str:
@@ -134,6 +134,16 @@ class Endpoint:
         if answer.error:
             raise self.failure(what, answer.error, answer.timed_out)
         return answer
+
+
+def _names_in(card: dict[str, Any]) -> list[object]:
+    return [card["id"], *(aliases if isinstance(aliases := card.get("aliases"), list) else ())]
+
+
+def _context_in(card: dict[str, Any]) -> object:
+    """llama.cpp gives the context of one slot, under `meta`."""
+    meta = card.get("meta")
+    return card.get("max_model_len") or (meta.get("n_ctx") if isinstance(meta, dict) else None)
 
 
 def _subsets(names: Collection[str]) -> Iterator[tuple[str, ...]]:

@@ -38,7 +38,7 @@ class EngineTool:
         node = fleet.node(rank.node)
         url = plan.api.url if rank.node == plan.api.node else plan.api.endpoint.removesuffix("/v1")
         for unit in runtime_of(node, plan.runtime).units():
-            if unit.running and (unit.service, unit.label) == (plan.service, rank.label):
+            if unit.running and unit.is_of(plan) and unit.label == rank.label:
                 return cls(Endpoint.of(node, plan, url), rank, unit.id if plan.runtime == "docker" else None)
         raise PreheatError(f"rank {rank.label} of {plan.service} is not running", node=node.name)
 

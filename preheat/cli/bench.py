@@ -9,14 +9,14 @@ from preheat.bench.spreadsheet import as_csv
 from preheat.cli.bench_view import CsvOption, HtmlOption, print_points, require_writable, write_file
 from preheat.cli.live import Display
 from preheat.cli.options import ClusterOption, JsonOption
-from preheat.cli.output import out, print_error, print_json, print_warning, printable
+from preheat.cli.output import err, out, print_error, print_json, print_warning, printable
 from preheat.cli.running import flows_running
 from preheat.errors import InputError
-from preheat.gates.benchmark.on_request import measure_url, serving_release, settings_with
+from preheat.gates.benchmark.on_request import earlier_results, measure_url, serving_release, settings_with
 from preheat.secrets import Secrets
 from preheat.server.connecting import connect
 from preheat.spec.gates import Benchmark
-from preheat.state.benchmarks import stored_results, trend_of
+from preheat.state.benchmarks import trend_of
 
 _SWEPT = ("concurrency", "input_len", "output_len", "prefix_len")
 _SET = "KEY=VALUE: any key of [benchmark], such as `goodput.ttft_ms=500` or `flush_cache=false`. Repeatable."
@@ -92,7 +92,11 @@ def _of_service(
     with connect(name) as fleet:
         release = serving_release(fleet, service)
         settings = settings_with(release.plan.benchmark, changes, sets)
-        earlier = stored_results(fleet.nodes(release.plan.nodes), service)
+        earlier = earlier_results(fleet, service)
+        if fleet.cluster.gateway:
+            count = release.recipe.recipe.replicas
+            which = f"the first of {count} replicas" if count > 1 else "the engine"
+            err.print(f"This measures {which} directly, not through the gateway.")
     given = {key: getattr(settings, key) for key, value in changes.items() if value is not None}
     with flows_running():
         from preheat.flows.benchmark import benchmark

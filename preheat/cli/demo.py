@@ -35,7 +35,7 @@ def demo(
         if outcome.outcome == "deployed" and not keep:
             stopped = run_flow("stop", service=_SERVICE, cluster=LOCAL)
             outcome = stopped if stopped.exit_code else outcome
-    code = report_outcome(outcome, LOCAL, json)
+    code = report_outcome(outcome, LOCAL, json, hints=keep)
     if outcome.outcome == "deployed" and not keep:
         err.print("All that the demo started is stopped again. `preheat demo --keep` leaves it up.")
     elif outcome.endpoint:

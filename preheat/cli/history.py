@@ -7,7 +7,7 @@ from preheat.cli.output import out, print_json, print_warning, printable
 from preheat.progress import human_seconds
 from preheat.server import connecting
 from preheat.state.records import Event
-from preheat.state.status import History
+from preheat.state.status.history import History, ReplicaEvent
 
 
 def history(service: ServiceArgument, /, *, cluster: ClusterOption, json: JsonOption = False) -> None:
@@ -18,8 +18,9 @@ def history(service: ServiceArgument, /, *, cluster: ClusterOption, json: JsonOp
     if json:
         print_json(found.model_dump(mode="json"))
         return
+    marked = any(event.replica > 1 for event in found.events)
     for event in found.events:
-        out.print(printable(_line(event, found)))
+        out.print(printable(_line(event, found, marked)))
     for digest, why in found.rejected.items():
         out.print(printable(f"rejected {digest}: {why.reason}"))
 
@@ -31,10 +32,11 @@ def _what(event: Event) -> str:
     return f"{event.action} failed" + ("" if outcome == "failed" else f", {outcome}")
 
 
-def _line(event: Event, found: History) -> str:
+def _line(event: ReplicaEvent, found: History, marked: bool) -> str:
     roles = {found.previous: "previous", found.current: "current"}
     parts = [
         time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(event.at)),
+        f"replica {event.replica}" if marked else "",
         f"{_what(event):<26}",
         f"{event.release or '':<20} {roles.get(event.release or '', ''):<8}",
         (event.image_digest or "")[:19],

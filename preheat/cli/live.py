@@ -129,11 +129,13 @@ class Display:
             err.print(f"  {row.title}: {'done in' if ok else 'failed after'} {took}")
             return
         mark = ("✓ ", "green") if ok else ("✗ ", "red")
+        # A later replica's stages start with its name.
+        is_news = stage.rpartition(" ")[2] in _ENDS_WITH_NEWS or not ok
         err.print(
             Text.assemble(
                 mark,
                 f"{row.title:<22} {took:>9}  ",
-                (printable(str(row.progress)) if stage in _ENDS_WITH_NEWS or not ok else "", "dim"),
+                (printable(str(row.progress)) if is_news else "", "dim"),
             )
         )
 

@@ -43,6 +43,15 @@ _COMMANDS = {
         "compare": ("compare:compare", "Show two releases or recipes side by side."),
         "prune": ("prune:prune", "Remove what no current or previous release needs."),
     },
+    "Gateway": {
+        "gateway start": ("gateway:start", "Start the gateway, or apply its changed settings."),
+        "gateway stop": ("gateway:stop", "Let its requests finish, and stop it."),
+        "gateway status": ("gateway:status", "Show its URL, its models and their requests."),
+        "keys add": ("keys:add", "Make a key for a client, and print it once."),
+        "keys list": ("keys:list_names", "List the keys' names."),
+        "keys revoke": ("keys:revoke", "Refuse a key from now on."),
+        "connect": ("connect:connect", "Print the settings that a client needs."),
+    },
     "Set up": {
         "import": ("importing:import_recipes", "Turn an SGLang cookbook or sparkrun file into recipes."),
         "cluster init": ("cluster_init:init", "Write a cluster file from what the hosts report."),
@@ -53,7 +62,12 @@ _COMMANDS = {
         "completion": ("completion:completion", "Print a completion script for bash, zsh or fish."),
     },
 }
-_FAMILIES = {"cluster": "Write or store a cluster file.", "server": "The background Prefect server and UI."}
+_FAMILIES = {
+    "gateway": "The one URL for every model.",
+    "keys": "The keys that the gateway takes.",
+    "cluster": "Write or store a cluster file.",
+    "server": "The background Prefect server and UI.",
+}
 
 
 def _version() -> str:

@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import sys
 from typing import Any
 
@@ -38,6 +39,17 @@ err = _console(stderr=True)
 
 def printable(text: str) -> str:
     return _CONTROL.sub("", text)
+
+
+def command_line(cluster: str, *words: str) -> str:
+    """A `preheat` command for the reader to paste."""
+    return shlex.join(["preheat", *words, "--cluster", cluster])
+
+
+def scaling_in_words(before: int, after: int) -> str:
+    low, high = sorted((before, after))
+    which = f"replica {high} is" if high - low == 1 else f"replicas {low + 1} to {high} are"
+    return f"from {before} to {after}: {which} {'added' if after > before else 'stopped'}"
 
 
 def agreed(question: str) -> bool:

@@ -8,12 +8,13 @@ from cyclopts import Parameter
 
 from preheat.cli import options
 from preheat.cli.output import print_json, print_warning
-from preheat.cli.plan_view import PlanView
-from preheat.errors import InputError
+from preheat.cli.plan_view import Forecast, PlanView
+from preheat.errors import InputError, Refused
 from preheat.placement.request import Request, refuse_two_images
 from preheat.planning.advice import exposure
 from preheat.planning.planner import make_plan
 from preheat.secrets import API_KEY, Secrets
+from preheat.spec.cluster import Cluster
 from preheat.spec.sources import load_cluster, load_recipe
 
 OfflineOption = Annotated[
@@ -67,15 +68,47 @@ def plan(
 def _offline(request: Request, ref: str) -> PlanView:
     cluster, keyed = load_cluster(ref), Secrets().get(API_KEY) is not None
     planned = make_plan(request.recipe, cluster, service=request.service, nodes=request.nodes, api_key=keyed)
-    warnings = (*planned.warnings, *exposure(planned, request.recipe.recipe))
-    return PlanView(planned.model_copy(update={"warnings": warnings}), cluster, bench=request.bench)
+    warnings = (
+        *planned.warnings,
+        *exposure(planned, request.recipe.recipe),
+        *_lack_of_room(request, cluster),
+    )
+    forecast = Forecast(request.recipe.recipe.replicas, request.recipe.recipe.aliases, _gateway_url(cluster))
+    return PlanView(
+        planned.model_copy(update={"warnings": warnings}), cluster, bench=request.bench, forecast=forecast
+    )
+
+
+def _lack_of_room(request: Request, cluster: Cluster) -> list[str]:
+    if (count := request.recipe.recipe.replicas) == 1:
+        return []
+    from preheat.placement.likely import would_be_refused
+    from preheat.placement.place import require_room_if_empty
+    from preheat.state.replicas import replica_names
+
+    try:
+        require_room_if_empty(cluster, request.for_replicas, replica_names(request.name, count))
+    except Refused as refusal:
+        return [would_be_refused(refusal)]
+    return []
+
+
+def _gateway_url(cluster: Cluster) -> str | None:
+    if cluster.gateway is None:
+        return None
+    from preheat.gateway.address import gateway_url
+    from preheat.nodes.fleet import Fleet
+
+    return gateway_url(Fleet(cluster))
 
 
 def _online(request: Request, ref: str) -> PlanView:
     # These take most of a second to import, which an offline plan need not pay.
+    from preheat.cli.forecast import foreseen
     from preheat.preflight.preview import preview
     from preheat.server.connecting import connect
 
     with connect(ref) as fleet:
         draft = preview(fleet, request)
-    return PlanView(draft.plan, fleet.cluster, draft.pins, draft.inspections, bench=request.bench)
+        planned, forecast = foreseen(fleet, draft)
+    return PlanView(planned, fleet.cluster, draft.pins, draft.inspections, request.bench, forecast)

@@ -5,22 +5,47 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from rich.table import Table
 from rich.text import Text
 
-from preheat.cli.output import out, printable
+from preheat.cli.output import out, printable, scaling_in_words
+from preheat.planning.allocation import Allocation, allocation_of
 from preheat.planning.command import docker_run
 from preheat.planning.fabric import GID_INDEX
 from preheat.planning.pins import Pins
 from preheat.planning.plan import Plan, RankSpec
-from preheat.progress import human_bytes, human_seconds
+from preheat.progress import gpus_in_words, human_bytes, human_seconds
 from preheat.spec.cluster import Cluster
 from preheat.spec.hardware import hardware_named
 
 if TYPE_CHECKING:
     from preheat.nodes.facts import Inspection
+
+
+Order = Literal["start", "unchanged", "beside", "stop_first"]
+_ORDERS = {
+    "start": "nothing serves under this name yet",
+    "unchanged": "no rank that runs is relaunched",
+    "beside": "the new release boots beside the old one, which serves until the last gate has passed",
+    "stop_first": "the old release stops first",
+}
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What a plan, which is one replica's, does not say of its deploy."""
+
+    replicas: int = 1
+    aliases: tuple[str, ...] = ()
+    gateway: str | None = None
+    order: Order | None = None
+    """An offline plan does not know."""
+    others: tuple[Allocation, ...] = ()
+    """Of the replicas after the first, where they are known."""
+    replicas_before: int | None = None
+    """Set when the deploy would change their number."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +55,7 @@ class PlanView:
     pins: Pins | None = None
     inspections: Mapping[str, Inspection] = field(default_factory=dict)
     bench: bool = True
+    forecast: Forecast = field(default_factory=Forecast)
 
     def document(self) -> dict[str, Any]:
         ranks = [
@@ -41,7 +67,13 @@ class PlanView:
         return self.plan.model_dump(mode="json", exclude={"layouts"}) | {
             "cluster": self.cluster.name,
             "nodes": self.plan.nodes,
-            "endpoint": self.plan.api.endpoint,
+            "endpoint": self.forecast.gateway or self.plan.api.endpoint,
+            "engine_endpoint": self.plan.api.endpoint,
+            "aliases": self._aliases if self.forecast.gateway else (),
+            "replicas": self.forecast.replicas,
+            "replicas_before": self.forecast.replicas_before,
+            "allocations": [each.model_dump(mode="json") for each in self._allocations()],
+            "order": self.forecast.order,
             "image_digest": image.digest if image else None,
             "ranks": ranks,
         }
@@ -68,6 +100,13 @@ class PlanView:
             name += f"@{image.digest}"
         return [rank.model_copy(update={"image": name}) for rank in self.plan.ranks]
 
+    @property
+    def _aliases(self) -> list[str]:
+        return [name for name in self.forecast.aliases if name != self.plan.api.model]
+
+    def _allocations(self) -> tuple[Allocation, ...]:
+        return (allocation_of(self.plan), *self.forecast.others)
+
     def _summary(self) -> Iterator[tuple[str, str]]:
         plan, boot = self.plan, self.plan.boot
         alike = sum(self.cluster.node(name).hardware == plan.hardware for name in self.cluster.node_names)
@@ -79,8 +118,8 @@ class PlanView:
         if plan.image:
             yield "image", self._image()
         yield from self._weights()
-        key = f", with the key in {plan.api.key_secret}" if plan.api.key_secret else ""
-        yield "endpoint", f"{plan.api.endpoint}, model {plan.api.model}{key}"
+        yield from self._endpoint()
+        yield from self._rollout()
         deadlines = f"{human_seconds(boot.cold_timeout)} cold, {human_seconds(boot.warm_timeout)} warm"
         yield "boot", f"{deadlines}, {boot.attempts} attempt{'s' * (boot.attempts > 1)}"
         yield "gates", self._gates()
@@ -88,6 +127,45 @@ class PlanView:
             yield "assumed", assumption
         if self.pins:
             yield "plan", plan.fingerprint[:12]
+
+    def _endpoint(self) -> Iterator[tuple[str, str]]:
+        api, gateway, aliases = self.plan.api, self.forecast.gateway, self._aliases
+        key = f", with the key in {api.key_secret}" if api.key_secret else ""
+        if gateway:
+            also = f" (also {', '.join(aliases)})" if aliases else ""
+            yield "endpoint", f"{gateway}, model {api.model}{also}"
+            yield "", f"that is the gateway, and the engine is at {api.endpoint}{key}"
+        else:
+            yield "endpoint", f"{api.endpoint}, model {api.model}{key}"
+
+    def _rollout(self) -> Iterator[tuple[str, str]]:
+        forecast = self.forecast
+        if forecast.replicas > 1:
+            yield (
+                "replicas",
+                f"{forecast.replicas}, changed one at a time; the ranks below are the first one's",
+            )
+        for number, allocation in enumerate(forecast.others, 2):
+            yield "", f"replica {number}: {_place(allocation)}"
+        before = forecast.replicas_before
+        if before:
+            yield "scaling", scaling_in_words(before, forecast.replicas)
+        if forecast.order == "unchanged" and before and before > forecast.replicas:
+            yield "change", "no rank that stays is relaunched"
+        elif forecast.order:
+            yield "change", _ORDERS[forecast.order] + self._meanwhile()
+
+    def _meanwhile(self) -> str:
+        gateway, order = self.cluster.gateway, self.forecast.order
+        if order == "beside" and not gateway:
+            return "; then its URL changes"
+        if order != "stop_first":
+            return ""
+        if not gateway:
+            return ", and clients are refused during the boot"
+        if self.forecast.replicas > 1:
+            return ", one replica at a time"
+        return f", and the gateway holds requests for up to {human_seconds(gateway.hold)}"
 
     def _image(self) -> str:
         pin = self.pins and self.pins.image
@@ -108,10 +186,10 @@ class PlanView:
             total += size
             detail = f" ({revision[:12]}, {human_bytes(size)})" if size else revision and f"@{revision}"
             yield weights.kind or ("draft" if number else "model"), weights.repo + detail
-        memory = self._gpu_memory_gb()
+        memory = allocation_of(self.plan).shares[0].gpu_memory_gb or self._gpu_memory_gb()
         if total and memory and not path:
             share = total / self.plan.gpus
-            used = f"{share / (memory * 1e9):.0%} of its {memory} GB"
+            used = f"{share / (memory * 1e9):.0%} of its {memory:g} GB"
             yield "memory", f"about {human_bytes(share)} of files a GPU, {used}, before the KV cache"
 
     def _gpu_memory_gb(self) -> int | None:
@@ -143,10 +221,16 @@ class PlanView:
             fabric = (
                 f"{self.plan.layout(rank.node).fabric_ip} {rank.env.get('GLOO_SOCKET_IFNAME', '')}".strip()
             )
-            devices = ("-", "-") if rank.role == "router" else (self._gpus(rank.node), _rdma(rank))
+            devices = ("-", "-") if rank.role == "router" else (self._share(rank), _rdma(rank))
             cells = (rank.label, node, fabric, *devices, " ".join(map(str, rank.ports)) or "-")
             table.add_row(*(Text(printable(cell)) for cell in cells))
         return table
+
+    def _share(self, rank: RankSpec) -> str:
+        share, cards = allocation_of(self.plan).on(rank.node), self._gpus(rank.node)
+        if not (share and share.gpus and rank.gpu_indices):
+            return cards
+        return gpus_in_words(rank.gpu_indices, share.gpu_memory_gb) + (f" of {cards}" if cards != "-" else "")
 
     def _gpus(self, node: str) -> str:
         hardware, inspection = hardware_named(self.plan.hardware), self.inspections.get(node)
@@ -163,6 +247,15 @@ class PlanView:
         return ", ".join(
             [*(found or ["none found"]), *([f"driver {inspection.driver}"] if inspection.driver else [])]
         )
+
+
+def _place(allocation: Allocation) -> str:
+    return "; ".join(
+        share.node
+        + (f", {gpus_in_words(share.gpus, share.gpu_memory_gb)}" if share.gpus else "")
+        + (f", port {share.port_of['http']}" if "http" in share.port_of else "")
+        for share in allocation.shares
+    )
 
 
 def _name(rank: RankSpec) -> str:

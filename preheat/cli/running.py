@@ -6,7 +6,6 @@ import contextlib
 import gc
 import logging
 import os
-import shlex
 import signal
 from collections.abc import Iterator
 from importlib import import_module
@@ -17,11 +16,22 @@ from rich.text import Text
 
 from preheat import progress
 from preheat.cli.live import Display
-from preheat.cli.output import err, out, print_error, print_json, print_warning, printable
+from preheat.cli.output import (
+    command_line,
+    err,
+    out,
+    print_error,
+    print_json,
+    print_warning,
+    printable,
+    scaling_in_words,
+)
 from preheat.errors import PreheatError
 from preheat.progress import human_bytes, human_seconds
 from preheat.rollout.outcome import Failure, Outcome, RunFailed
 from preheat.server.choice import ensure_server
+from preheat.server.stored import find_cluster
+from preheat.spec.gateway import Gateway
 
 _HEADLINES = {
     "deployed": "{service} is deployed",
@@ -83,8 +93,8 @@ def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0] or type(error).__name__
 
 
-def report_outcome(outcome: Outcome, cluster: str, json: bool, doing: str = "run") -> int:
-    """Returns the exit code."""
+def report_outcome(outcome: Outcome, cluster: str, json: bool, doing: str = "run", hints: bool = True) -> int:
+    """Returns the exit code. `hints` are the commands with which a client gets going."""
     for lead, failure in (
         ("", outcome.error),
         ("the previous release could not be restored: ", outcome.restore_error),
@@ -100,7 +110,10 @@ def report_outcome(outcome: Outcome, cluster: str, json: bool, doing: str = "run
     elif outcome.exit_code and outcome.outcome == "rolled_back":
         headline = f"the change failed, and {headline}"
     console.print(Text(printable(headline), style="bold red" if outcome.exit_code else "bold green"))
-    for label, value in _details(outcome):
+    usable = outcome.endpoint and not outcome.exit_code and hints
+    gateway = _gateway_of(cluster) if outcome.endpoint else None
+    steps = _next_steps(outcome, cluster, gateway) if usable else ()
+    for label, value in (*_details(outcome, gateway), *steps):
         console.print(f"  {label:<10}{printable(value)}")
     if json:
         print_json(outcome.model_dump(mode="json"))
@@ -108,29 +121,56 @@ def report_outcome(outcome: Outcome, cluster: str, json: bool, doing: str = "run
 
 
 def _print_failure(lead: str, failure: Failure, service: str | None, cluster: str) -> None:
-    named = f"preheat logs {shlex.quote(service or 'SERVICE')} --cluster {shlex.quote(cluster)}"
+    named = command_line(cluster, "logs", service or "SERVICE")
     hint = failure.hint and failure.hint.replace("preheat logs SERVICE", named)
     print_error(f"{lead}{failure}", hint=hint, log=failure.log)
 
 
-def _details(outcome: Outcome) -> Iterator[tuple[str, str]]:
+def _gateway_of(cluster: str) -> Gateway | None:
+    with contextlib.suppress(PreheatError):
+        return find_cluster(cluster).gateway
+    return None
+
+
+def _next_steps(outcome: Outcome, cluster: str, gateway: Gateway | None) -> Iterator[tuple[str, str]]:
+    if gateway and not gateway.open:
+        yield "new key", command_line(cluster, "keys", "add", "NAME")
+    yield "connect", command_line(cluster, "connect", str(outcome.service))
+
+
+def _details(outcome: Outcome, gateway: Gateway | None) -> Iterator[tuple[str, str]]:
     if outcome.endpoint:
         yield "serving", f"{outcome.model} at {outcome.endpoint}/v1 (release {outcome.release})"
+    count, before = outcome.replicas or 1, outcome.replicas_before
+    if before or count > 1:
+        yield "replicas", scaling_in_words(before, count) if before else str(count)
     if warmup := outcome.warmup:
         yield "asked", warmup["question"]
-        yield (
-            "answer",
-            f"{' '.join(warmup['answer'].split())[:200]} (first token in {warmup['ttft_s']:.2f} s)",
-        )
+        timed = "first token in" if warmup.get("task", "generate") == "generate" else "in"
+        yield "answer", f"{' '.join(warmup['answer'].split())[:200]} ({timed} {warmup['ttft_s']:.2f} s)"
     if outcome.benchmark and outcome.benchmark.get("summary"):
         yield "benchmark", str(outcome.benchmark["summary"])
     if outcome.removed:
         yield "removed", human_bytes(sum(item.bytes for item in outcome.removed))
-    if outcome.downtime_s is not None:
-        yield "downtime", "at least " * (not outcome.downtime_exact) + human_seconds(outcome.downtime_s)
+    if downtime := _downtime(outcome, gateway):
+        yield "downtime", downtime
     if outcome.key_change:
         yield "API key", outcome.key_change
     if outcome.outcome in ("deployed", "started", "prefetched"):
         width = max(map(len, outcome.stages))
         for number, (name, took) in enumerate(outcome.stages.items()):
             yield "" if number else "stages", f"{name:<{width}} {human_seconds(took):>9}"
+
+
+def _downtime(outcome: Outcome, gateway: Gateway | None) -> str | None:
+    if outcome.overlapped and not outcome.downtime_s:
+        return "none: the old release served while the new one booted"
+    if outcome.downtime_s is None:
+        return None
+    said = "at least " * (not outcome.downtime_exact) + human_seconds(outcome.downtime_s)
+    if not (gateway and outcome.downtime_s):
+        return said
+    hold = f"the gateway's hold of {human_seconds(gateway.hold)}"
+    if outcome.downtime_s > gateway.hold:
+        return f"{said}, which is longer than {hold}, after which a request gets 503"
+    return f"{said}; new requests wait, for up to {hold}"

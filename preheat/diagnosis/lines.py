@@ -16,8 +16,10 @@ _PREFIX = re.compile(
     r"(?:\s*(?:\([^()]*pid=\d+[^()]*\)|\[rank\d+\]:"
     r"|(?P<level>DEBUG|INFO|WARNING|ERROR|CRITICAL)"
     r"(?::| [\d-]+ [\d:.,]+(?: \[[^]]*\]| \S+\.py:\d+\])?| \[[^]]*\])?(?=\s|$)"
+    r"|\d+\.\d\d\.\d{3}\.\d{3} (?P<letter>[DIWE])(?=\s|$)"
     r"|(?P<stamp>\[\d{4}-\d\d-\d\d[ T][^]]*\])))*"
 )
+_LLAMA_CPP_LEVELS = {"D": "DEBUG", "I": "INFO", "W": "WARNING", "E": "ERROR"}
 _EXCEPTION = re.compile(r"(?:\w+\.)*(?:[A-Z]\w*)?(?:Error|Exception)(?:: |:?$)")
 _WARNING = re.compile(r"\bWARNING\b|\[W\d* |\bW\d{4} |[a-z]Warning: ")
 
@@ -35,8 +37,9 @@ class Line:
         text = _COLOUR.sub("", text[:_LONGEST_LINE])
         prefix = _PREFIX.match(text)
         assert prefix
+        named = prefix["level"] or _LLAMA_CPP_LEVELS.get(prefix["letter"])
         # NCCL stamps its warnings as SGLang does its lines.
-        level = prefix["level"] or ("" if prefix["stamp"] and "NCCL WARN" not in text else None)
+        level = named or ("" if prefix["stamp"] and "NCCL WARN" not in text else None)
         return cls(text, "" if _QUOTED.search(text) else text[prefix.end() :].strip(), level)
 
     @property

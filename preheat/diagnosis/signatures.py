@@ -27,7 +27,7 @@ Kind = Literal[
     "notice",
 ]
 # Among rows of one kind, the earlier wins.
-_SUBJECTS = ("launch", "network", "memory", "gpu", "compile", "model", "settings", "processes")
+_SUBJECTS = ("llama_cpp", "launch", "network", "memory", "gpu", "compile", "model", "settings", "processes")
 
 
 class Signature(Record):

@@ -44,6 +44,12 @@ class RouterLaunch:
 class Disaggregator(Protocol):
     role_ports: Mapping[str, tuple[int, int]]
     """Each role's HTTP and rendezvous ports."""
+    metrics_port: int = 29000
+    """The router's, by default."""
+
+    def metrics_port_in(self, table: Router) -> int | None:
+        """The one that the recipe chooses."""
+        return None
 
     def transfer_flags(self, worker: Worker, flags: Flags, table: Disaggregation) -> Flags:
         """The group's flags, with those that move the KV cache."""

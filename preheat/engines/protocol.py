@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from preheat.engines.benchmarking import BenchmarkTool
 from preheat.engines.companions import Companion
 from preheat.engines.disaggregation import Disaggregator
 from preheat.engines.kv_budget import KvBudget
-from preheat.engines.rehearsal import Rehearsal
+from preheat.engines.rehearsal import DryRun, Rehearsal
 from preheat.engines.weight_files import second_copies
 from preheat.spec.flags import Flags
 from preheat.spec.hardware import Hardware
@@ -75,6 +76,24 @@ class Seat:
     key_secret: str | None
     model_files: tuple[str, ...] = ()
     """The fetched files below `model_path`. Empty before pinning, and for a path on the nodes."""
+    snapshots: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The same for every pinned repo, by the path that `with_drafts` is given for it."""
+    rendezvous_allocated: bool = False
+    """The ports from `rendezvous_port` on are set aside for it, and a neighbour may have any other."""
+
+
+@dataclass(frozen=True)
+class GpuPart:
+    """What `gpu_memory_gb` gives a rank of each of its GPUs, in GiB."""
+
+    gb: float
+    of_gb: float | None
+    """The GPU's memory. None where an offline plan does not know it."""
+
+    def fraction(self, gb: float | None = None) -> float | None:
+        """Rounded down, so that the parts of a GPU never add up to more than it has."""
+        share = self.of_gb and math.floor(round((gb or self.gb) / self.of_gb * 1000, 6)) / 1000
+        return share if share is None else min(max(share, 0.001), 1.0)
 
 
 @dataclass(frozen=True)
@@ -110,6 +129,9 @@ class ModelUse:
     variant: str | None
     flags: tuple[Flags, ...]
     """The recipe's own, then those of each prefill and decode group."""
+    repo: str = ""
+    is_model: bool = True
+    """False for a repo that only the flags name, such as a draft's."""
 
 
 class Engine(Protocol):
@@ -122,6 +144,8 @@ class Engine(Protocol):
     key_env: str | None
     """The variable that holds the endpoint's key, for an engine that reads one. One of its `credentials`."""
     checks_key: bool = True
+    takes_every_gpu: bool = False
+    """It spreads over all the GPUs that it sees, so it is shown only as many as it asked for."""
     env: Mapping[str, str]
     caches: Mapping[str, str]
     """Variable to its folder in the JIT cache."""
@@ -147,11 +171,17 @@ class Engine(Protocol):
     disaggregator: Disaggregator | None = None
     """An engine that `disaggregates` and has none of its own is served as SGLang is."""
     benchmark_tool: BenchmarkTool | None = None
-    rehearsal: Rehearsal | None = None
+    rehearsal: Rehearsal | DryRun | None = None
     """Without one, only its mods and its GPU request are rehearsed."""
     kv_budget: KvBudget | None = None
     companions: tuple[Companion, ...] = ()
     """The flags whose repos are pinned and prefetched, as drafts are."""
+    apis: tuple[Literal["messages", "responses"], ...] = ()
+    """The chat APIs that it serves besides chat completions: Anthropic's, and OpenAI's newer one."""
+    keeps_to_a_part: bool = False
+    """Whether `with_part` makes it stay within `gpu_memory_gb`."""
+    share_of_free_memory: str | None = None
+    """The flag that `with_part` sets, if it is a share of the memory that is free at the launch."""
 
     def gpus(self, tensor: int, pipeline: int, flags: Flags) -> tuple[int, int]:
         """How many GPUs the group takes, and how many of them share one copy of the weights."""
@@ -166,9 +196,28 @@ class Engine(Protocol):
 
     def abilities(self, shape: Shape) -> Abilities: ...
 
+    def with_part(self, flags: Flags, part: GpuPart) -> Flags:
+        """The flags, with those that keep it within its part of each GPU."""
+        return flags
+
+    def has_rendezvous(self, shape: Shape) -> bool:
+        return shape.nodes > 1
+
+    def port_flags(self, shape: Shape) -> Mapping[str, int]:
+        """Any other flags that set a port which its first rank listens on, each with its value or default."""
+        return {}
+
     def unread_files(self, paths: Sequence[str], use: ModelUse) -> set[str]:
         """The files of a repo that it is sure not to read. All the others are fetched."""
         return second_copies(paths, use.flags)
+
+    def weight_parts(self, path: str) -> tuple[str, ...]:
+        """For an engine that is given a file of weights: all the files that it loads with this one."""
+        return ()
+
+    def offloading_flag(self, flags: Flags) -> str | None:
+        """The flag, given or on by default, that lets it keep some weights in the node's own memory."""
+        return None
 
 
 def size(flags: Flags, name: str, default: int = 1) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from types import MappingProxyType
 
 from preheat.engines.benchmarking import BenchmarkTool, ToolRun, joined_words
@@ -14,6 +15,7 @@ from preheat.engines.protocol import (
     STEP_SECONDS,
     Abilities,
     Engine,
+    GpuPart,
     Launch,
     Locate,
     PrivateFile,
@@ -58,6 +60,9 @@ _VOCABULARY = Vocabulary(
 )
 _ATTENTION_DP_PORTS = (1, 2, 3, 4, 5, 6, 13)
 _KEY_FILE = "api-key.yaml"
+# Its share covers the weights and the KV cache. Activations and CUDA graphs come on top.
+_DYNAMIC_SHARE = 0.15
+_LEAST_DYNAMIC_GB = 2.0
 # SGLang 1.0 has only the first, and older images only the second.
 _RUN_BENCHMARK = """
 import importlib.util, os, runpy
@@ -153,6 +158,9 @@ class _Sglang(Engine):
     kv_budget = KvBudget(
         "context-length", "mem-fraction-static", 0.9, attention_replicas=lambda flags: _attention_dp(flags)
     )
+    apis = ("messages", "responses")
+    keeps_to_a_part = True
+    share_of_free_memory = "mem-fraction-static"
     # Its `random` dataset comes from the Hub.
     benchmark_tool = BenchmarkTool(_benchmark, {"HF_HUB_OFFLINE": "0"})
     companions = (
@@ -193,7 +201,10 @@ class _Sglang(Engine):
             words += ["--nnodes", str(shape.nodes), "--node-rank", str(seat.rank)]
             words += ["--dist-init-addr", authority(seat.addresses[0], seat.rendezvous_port)]
             flags = flags.with_default("--dist-timeout", "3600")
-        if shape.nodes > 1 and seat.rank == 0:
+        elif seat.rendezvous_allocated:
+            # Left alone, it would take the ports from 233 above its own.
+            words += ["--dist-init-addr", authority("127.0.0.1", seat.rendezvous_port)]
+        if (shape.nodes > 1 or seat.rendezvous_allocated) and seat.rank == 0:
             offsets = (0, *(_ATTENTION_DP_PORTS if _attention_dp(flags) > 1 else ()))
             ports += [seat.rendezvous_port + offset for offset in offsets]
         words += ["--host", seat.host, "--port", str(seat.port)]
@@ -208,6 +219,22 @@ class _Sglang(Engine):
         return Launch(
             (*words, *flags.words), tuple(ports), {"SGLANG_HOST_IP": seat.addresses[seat.rank]}, files
         )
+
+    def with_part(self, flags: Flags, part: GpuPart) -> Flags:
+        if flags.has("mem-fraction-static"):
+            raise ValueError(
+                "args: --mem-fraction-static is a share of whatever memory the neighbours leave free, "
+                "and gpu_memory_gb sets it at each launch; remove the flag"
+            )
+        dynamic = min(max(part.gb * _DYNAMIC_SHARE, _LEAST_DYNAMIC_GB), part.gb / 2)
+        fraction = part.fraction(part.gb - dynamic)
+        return flags.with_default("--mem-fraction-static", f"{min(fraction, 0.95):g}") if fraction else flags
+
+    def has_rendezvous(self, shape: Shape) -> bool:
+        return shape.nodes > 1 or _attention_dp(shape.flags) > 1
+
+    def port_flags(self, shape: Shape) -> Mapping[str, int]:
+        return {"nccl-port": size(shape.flags, "nccl-port")} if shape.flags.has("nccl-port") else {}
 
     def abilities(self, shape: Shape) -> Abilities:
         flags = shape.flags

@@ -7,9 +7,8 @@ from types import MappingProxyType
 from preheat.engines.disaggregation import Disaggregator, RouterLaunch, RouterSeat, Worker
 from preheat.engines.protocol import BOOT_SECONDS, size
 from preheat.spec.flags import Flag, Flags
-from preheat.spec.groups import Disaggregation
+from preheat.spec.groups import Disaggregation, Router
 
-_METRICS_PORT = 29000
 _OWNED = ("prefill", "decode", "worker-urls", "host", "port", "api-key")
 # The router takes its key only as a flag. Added inside the process, it never shows in a process list.
 _WITH_KEY = (
@@ -45,11 +44,14 @@ class SglangRouter(Disaggregator):
             flags = flags.with_default("--disaggregation-bootstrap-port", str(worker.bootstrap_port))
         return flags
 
+    def metrics_port_in(self, table: Router) -> int | None:
+        return size(Flags.parse(table.args, "sglang"), "prometheus-port", 0) or None
+
     def router(self, seat: RouterSeat) -> RouterLaunch:
         flags = Flags.parse(seat.table.args, "sglang").without("pd-disaggregation")
         for flag in flags.named(*_OWNED):
             raise ValueError(f"router.args: remove {flag.spelling}; preheat sets it")
-        metrics_port = seat.take_port(size(flags, "prometheus-port", _METRICS_PORT))
+        metrics_port = seat.take_port(self.metrics_port_in(seat.table) or self.metrics_port)
         flags = (
             flags.overridden([Flag("--prometheus-port", (str(metrics_port),))])
             .with_default("--prometheus-host", seat.host)

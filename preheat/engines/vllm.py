@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from preheat.engines.benchmarking import BenchmarkTool, ToolRun, joined_words
@@ -17,6 +17,7 @@ from preheat.engines.protocol import (
     STEP_SECONDS,
     Abilities,
     Engine,
+    GpuPart,
     Launch,
     Locate,
     ModelUse,
@@ -138,6 +139,8 @@ class _Vllm(Engine):
     vocabulary = _VOCABULARY
     rehearsal = VLLM
     kv_budget = KvBudget("max-model-len", "gpu-memory-utilization", 0.92, "kv-cache-memory-bytes")
+    apis = ("messages", "responses")
+    keeps_to_a_part = True
     benchmark_tool = BenchmarkTool(_benchmark)
     companions = (
         Companion("tokenizer", "tokenizer", revision_flag="tokenizer-revision"),
@@ -203,6 +206,23 @@ class _Vllm(Engine):
             images=count not in (None, 0, "0") and not flags.has("language-model-only"),
             max_model_len=token_count(flags.value("max-model-len")),
         )
+
+    def with_part(self, flags: Flags, part: GpuPart) -> Flags:
+        fraction, own = part.fraction(), flags.value("gpu-memory-utilization")
+        cache = flags.value("kv-cache-memory-bytes") or ""
+        if cache.isdecimal() and float(cache) >= part.gb * 2**30:
+            raise ValueError(f"args: --kv-cache-memory-bytes alone is more than gpu_memory_gb, {part.gb:g}")
+        if fraction and own and not (re.fullmatch(r"[0-9]*\.?[0-9]+", own) and float(own) <= fraction):
+            raise ValueError(
+                f"args: --gpu-memory-utilization says {own}, but gpu_memory_gb comes to {fraction:g} "
+                f"({part.gb:g} of {part.of_gb:g} GB); remove the flag"
+            )
+        return flags.with_default("--gpu-memory-utilization", f"{fraction:g}") if fraction else flags
+
+    def port_flags(self, shape: Shape) -> Mapping[str, int]:
+        if shape.nodes == 1 or size(shape.flags, "data-parallel-size") == 1:
+            return {}
+        return {"data-parallel-rpc-port": size(shape.flags, "data-parallel-rpc-port", _DATA_PARALLEL_PORT)}
 
     def unread_files(self, paths: Sequence[str], use: ModelUse) -> set[str]:
         # Left to itself, it picks between Mistral's copy and the other differently from version to version.

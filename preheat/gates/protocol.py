@@ -32,6 +32,8 @@ class Candidate:
     deadline: Callable[[], tuple[float, str]]
     """The seconds that a gate of the boot may take, and the name of that limit."""
     on_first_completion: Callable[[], None]
+    stores: tuple[str, ...] = ()
+    """The nodes that answer. A service moves, so its results are kept on more nodes than its own."""
 
     def during(self, work: Callable[[Report], Result], report: Report, limit: float, too_long: str) -> Result:
         """Run `work`, unless a rank fails first. What is left of it then ends when it next reports."""

@@ -107,6 +107,7 @@ class Network(Record):
         return NodeFacts(
             home=home,
             architecture=self.architecture,
+            login_address=self.login_address,
             fabric_ip=settings.fabric_ip or own_address,
             socket_ifname=nccl.socket_ifname or (interface.name if interface else None),
             interface=meeting.name if meeting else None,

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from preheat.agent.store.records import NODE_ID
 from preheat.planning.names import slug
-from preheat.planning.plan import RankSpec
+from preheat.planning.plan import Plan, RankSpec
 from preheat.record import Record
 
 
@@ -28,6 +28,9 @@ class Unit(Record):
     started_at: float | None = None
     finished_at: float | None = None
 
+    def is_of(self, plan: Plan) -> bool:
+        return (self.service, self.fingerprint) == (plan.service, plan.fingerprint)
+
 
 class UnitSpec(Record):
     """A rank, with whose it is."""
@@ -38,10 +41,13 @@ class UnitSpec(Record):
     fingerprint: str
     image: str | None
     node_id: str | None = None
+    shares_node: bool = False
+    """Another release of its service may run beside it, so its name must differ from that one's."""
 
     @property
     def name(self) -> str:
-        return f"preheat-{slug(self.service)}-{self.rank.label}"
+        apart = f"-{self.fingerprint[:6]}" if self.shares_node else ""
+        return f"preheat-{slug(self.service)}-{self.rank.label}{apart}"
 
     @property
     def labels(self) -> dict[str, str]:

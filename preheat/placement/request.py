@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from preheat.errors import InputError
@@ -29,10 +30,24 @@ class Request:
     """Stay on the image in service, whatever its tag names now."""
     keep_key: bool = False
     """Nobody attends the run, so it leaves the API key as it is."""
+    avoid: tuple[str, ...] = ()
+    """Nodes that are not to be chosen."""
+    among: tuple[str, ...] | None = None
+    """The nodes to choose from, where `nodes` does not fix them."""
 
     @property
     def name(self) -> str:
         return self.recipe.service if self.service is None else self.service
+
+    @property
+    def for_replicas(self) -> Request:
+        """With replicas, `nodes` says which nodes they may have between them."""
+        if self.nodes is None or self.recipe.recipe.replicas == 1:
+            return self
+        return dataclasses.replace(self, nodes=None, among=self.nodes)
+
+    def avoiding(self, nodes: Iterable[str]) -> Request:
+        return dataclasses.replace(self, avoid=(*self.avoid, *nodes))
 
 
 def recipe_from(

@@ -7,12 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from preheat.engines import engine_named
+from preheat.planning.allocation import allocation_of
 from preheat.planning.environment import other_repos
+from preheat.planning.listening import is_every_address, is_loopback
 from preheat.planning.models import located
 from preheat.planning.plan import Plan, RankSpec
 from preheat.planning.ranks import Setting
 from preheat.planning.topology import Team, shared_structure
 from preheat.secrets import API_KEY
+from preheat.spec.cluster import Cluster
 from preheat.spec.hardware import hardware_named
 from preheat.spec.recipe import Recipe
 from preheat.spec.tuning import Boot
@@ -50,18 +53,32 @@ def warnings_for(recipe: Recipe, teams: Sequence[Team], head: RankSpec, served: 
 def exposure(plan: Plan, recipe: Recipe) -> Iterator[str]:
     """It depends on the secrets of whoever deploys, so it is not among the plan's own warnings."""
     api, host = plan.api, shared_structure(recipe).host
-    if api.key_secret or not _is_every_address(host or "0.0.0.0"):
-        return
     by_key = f"export {API_KEY}, or " if engine_named(plan.engine).checks_key else ""
+    behind_gateway = allocation_of(plan).shares[0].address
+    if behind_gateway and not (api.key_secret or is_loopback(behind_gateway)):
+        yield (
+            f"{api.endpoint} will listen for the gateway with no API key, so anyone on that network can go "
+            f"round the gateway and its keys: {by_key}let a firewall admit only the gateway's node"
+        )
+    if behind_gateway or api.key_secret or not is_every_address(host or "0.0.0.0"):
+        return
     yield (
         f"{api.endpoint} will listen on every address of {api.node} with no API key, so anyone who reaches "
         f"it can use it: {by_key}set `host` in the recipe to one address, such as 127.0.0.1"
     )
 
 
-def _is_every_address(host: str) -> bool:
-    """All zeros, as in `0.0.0.0`, `0` and `[::]`."""
-    return not host.strip("[]0.:")
+def without_a_gateway(recipe: Recipe, cluster: Cluster) -> Iterator[str]:
+    remedy = "add [gateway] to the cluster file"
+    if recipe.aliases and not cluster.gateway:
+        yield f"aliases are names at a gateway, so here they do nothing: {remedy}"
+    if recipe.replicas > 1 and not cluster.gateway:
+        yield f"each of the {recipe.replicas} replicas has a URL of its own: {remedy} to give them one"
+
+
+def unenforced_part(recipe: Recipe) -> Iterator[str]:
+    if recipe.gpu_memory_gb and not engine_named(recipe.engine).keeps_to_a_part:
+        yield f"gpu_memory_gb is set aside for it, but {recipe.engine} has no flag that keeps it within that"
 
 
 def other_vendor(setting: Setting) -> Iterator[str]:

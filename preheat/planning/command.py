@@ -32,19 +32,19 @@ def docker_run(rank: RankSpec) -> str:
     entrypoint, args = launch_command(rank)
     command = [*(entrypoint or ()), *args[: len(args) - len(rank.args)]]
     # Only a process is given the node's own paths.
-    quote = _word if rank.image else _path
-    plain = [f"{_word(name)}={quote(value)}" for name, value in rank.env.items()]
+    quote = shell_word if rank.image else _path
+    plain = [f"{shell_word(name)}={quote(value)}" for name, value in rank.env.items()]
     flags = [" ".join(map(quote, flag.words)) for flag in Flags.parse(rank.args)]
     if rank.image:
         # With a bare name, Docker reads the value from its own environment, and no process list shows it.
         secrets = [f'{name}="${secret}"' for name, secret in rank.secret_env.items() if name != secret]
         start = [*(["--entrypoint", command[0]] if command else []), rank.image, *command[1:]]
-        options = (" ".join(map(_word, words)) for words in option_words(rank.options))
+        options = (" ".join(map(shell_word, words)) for words in option_words(rank.options))
         sections = [
             [*secrets, "docker run --rm", *options],
             *([_mount_phrase(mount)] for mount in rank.mounts),
             [f"-e {variable}" for variable in (*plain, *rank.secret_env)],
-            [" ".join(map(_word, start))],
+            [" ".join(map(shell_word, start))],
             flags,
         ]
     else:
@@ -87,25 +87,25 @@ def option_words(options: ContainerOptions) -> Iterator[tuple[str, ...]]:
 
 def _mount_phrase(mount: Mount) -> str:
     if ":" not in mount.host + mount.container:
-        return f"-v {_path(mount.host)}:{_word(mount.container)}{':ro' * mount.read_only}"
+        return f"-v {_path(mount.host)}:{shell_word(mount.container)}{':ro' * mount.read_only}"
     # -v cannot hold a colon. --mount takes a row of CSV.
-    source, target = _path(mount.host.replace('"', '""')), _word(mount.container.replace('"', '""'))
+    source, target = _path(mount.host.replace('"', '""')), shell_word(mount.container.replace('"', '""'))
     return f"""--mount type=bind,\\"source={source}\\",\\"target={target}\\"{",readonly" * mount.read_only}"""
 
 
 def _file_line(file: RankFile) -> str:
     parts = file.content.split("{secret}") if file.secret else [file.content]
-    content = f'\\""${file.secret}"\\"'.join(map(_word, parts))
+    content = f'\\""${file.secret}"\\"'.join(map(shell_word, parts))
     folder = _path(file.host.rpartition("/")[0])
     return f"mkdir -p {folder} && (umask 077; printf %s {content} > {_path(file.host)})"
 
 
 def _path(text: str) -> str:
     """An offline plan does not know the home folder, so the node's shell fills it in."""
-    return f'"$HOME"{_word(text[1:])}' if re.match(r"~(/|\Z)", text) else _word(text)
+    return f'"$HOME"{shell_word(text[1:])}' if re.match(r"~(/|\Z)", text) else shell_word(text)
 
 
-def _word(text: str) -> str:
+def shell_word(text: str) -> str:
     """A control character is spelt out, as bash and zsh allow, so that it cannot act on the terminal."""
     if text.isprintable():
         return shlex.quote(text)

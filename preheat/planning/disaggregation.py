@@ -34,7 +34,7 @@ def router_rank(setting: Setting, groups: Sequence[Seated], ports: Ports, port: 
         host=setting.host,
         port=port,
         key_env=API_KEY if setting.key_secret else None,
-        take_port=lambda wanted: ports.take(site.node, wanted),
+        take_port=lambda wanted: ports.take(site.node, wanted, use="metrics"),
     )
     launch = disaggregator_of(setting.engine).router(seat)
     env: Env = {"PYTHONUNBUFFERED": "1", "HF_HUB_OFFLINE": "1", **setting.cluster.env, **router.env}

@@ -45,6 +45,8 @@ class NodeFacts(Record):
     """What the driver calls them."""
     address: str | None = None
     """What SSH dialled. A `host` that is an alias in ~/.ssh/config means nothing to a client."""
+    login_address: str | None = None
+    """The node's own address that SSH came in on."""
     fabric_ip: str | None = None
     socket_ifname: str | None = None
     """From the cluster file it may be in NCCL's syntax."""

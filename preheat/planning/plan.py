@@ -8,16 +8,17 @@ from typing import Literal
 from pydantic import Field
 
 from preheat.planning.facts import Cabling
+from preheat.planning.shares import Allocation
 from preheat.record import Record
 from preheat.spec.tuning import Benchmark, Boot, Cache, Warmup
 
 Role = Literal["serve", "prefill", "decode", "router"]
-_VISIBLE = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+VISIBLE = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
 def visible_gpus(env: Mapping[str, str]) -> tuple[int, ...] | None:
     """None unless the variables choose GPUs by number."""
-    chosen = next((env[name].replace(" ", "").split(",") for name in _VISIBLE if env.get(name)), [])
+    chosen = next((env[name].replace(" ", "").split(",") for name in VISIBLE if env.get(name)), [])
     return tuple(map(int, chosen)) if chosen and all(number.isdecimal() for number in chosen) else None
 
 
@@ -164,6 +165,8 @@ class Plan(Record):
     cache: Cache
     fingerprint: str
     """When it changes, the ranks must be relaunched. `launches_as` knows the other reasons."""
+    allocation: Allocation | None = Field(default=None, exclude_if=lambda allocation: not allocation)
+    """Stored on shared nodes and behind a gateway. `allocation_of` answers for every plan."""
     former_names: dict[str, str] = Field(default_factory=dict)
     """For each node that was renamed, the name that the fingerprint was computed with."""
     warnings: tuple[str, ...] = ()
@@ -175,6 +178,11 @@ class Plan(Record):
     @property
     def nodes(self) -> tuple[str, ...]:
         return tuple(layout.node for layout in self.layouts)
+
+    @property
+    def api_rank(self) -> RankSpec:
+        """The one that takes the clients' requests."""
+        return next(rank for rank in self.ranks if (rank.node, rank.url) == (self.api.node, self.api.url))
 
     @property
     def engine_servers(self) -> tuple[RankSpec, ...]:

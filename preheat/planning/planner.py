@@ -10,11 +10,22 @@ from dataclasses import asdict, replace
 
 from preheat.engines import engine_named
 from preheat.errors import InputError
-from preheat.planning.advice import boot_budget, other_vendor, warnings_for
+from preheat.planning.advice import (
+    boot_budget,
+    other_vendor,
+    unenforced_part,
+    warnings_for,
+    without_a_gateway,
+)
+from preheat.planning.allocation import Allocation, is_allocating
+from preheat.planning.allocator.demand import demands
+from preheat.planning.allocator.offline import first_allocation
+from preheat.planning.assumptions import assumptions
 from preheat.planning.cabling import cabled
 from preheat.planning.disaggregation import ROUTER_PORT, router_rank, transfer_flags
 from preheat.planning.fabric import GID_INDEX, assumed_facts, client_address, fabric_address, on_the_fabric
 from preheat.planning.facts import NodeFacts
+from preheat.planning.listening import addressed
 from preheat.planning.models import main_weights, named_weights, pinned
 from preheat.planning.names import checked_service, slug
 from preheat.planning.pins import Pins
@@ -34,19 +45,19 @@ from preheat.spec.values import Reference
 
 
 def nodes_needed(recipe: Recipe | LoadedRecipe, cluster: Cluster) -> int:
-    with _blaming(recipe) as bare:
+    with blaming(recipe) as bare:
         return min(pools(bare, cluster, {}), key=lambda pool: not pool.is_large_enough).need
 
 
 def pools_for(recipe: Recipe | LoadedRecipe, cluster: Cluster, facts: Mapping[str, NodeFacts]) -> list[Pool]:
     """Where on the cluster it could go, the best first."""
-    with _blaming(recipe) as bare:
+    with blaming(recipe) as bare:
         return large_enough(bare, cluster, facts)
 
 
 def wanted_weights(recipe: Recipe | LoadedRecipe) -> tuple[Weights, ...]:
     """The model first, then its drafts. A model that is a path on the nodes is not among them."""
-    with _blaming(recipe) as bare:
+    with blaming(recipe) as bare:
         return named_weights(bare)
 
 
@@ -60,18 +71,25 @@ def make_plan(
     facts: Mapping[str, NodeFacts] | None = None,
     api_key: bool = False,
     former_names: Mapping[str, str] | None = None,
+    allocation: Allocation | None = None,
 ) -> Plan:
     """Without pins and facts the plan is an offline one, and `assumed` says what it took for granted.
 
     `former_names` gives what renamed nodes were called when the service came to them. The fingerprint keeps
     to those, so that a rename relaunches nothing.
+
+    `allocation` outranks `nodes`. Without one, the plan takes what it would get on an empty cluster.
     """
     service = checked_service(loaded.service if service is None else service)
-    with _blaming(loaded) as recipe:
-        pool, names = _chosen(recipe, cluster, nodes, facts or {})
+    with blaming(loaded) as recipe:
+        allocation = _allocation(recipe, cluster, nodes, facts or {}, allocation)
+        pool, names = _chosen(recipe, cluster, allocation.nodes if allocation else nodes, facts or {})
+        _require_gpus(recipe, cluster, pool, allocation)
         groups, hardware = pool.teams, pool.kind.hardware
         setting = _setting(service, recipe, cluster, hardware, pins or Pins(), api_key)
-        setting = replace(setting, former_names=former_names or {})
+        setting = replace(setting, former_names=former_names or {}, allocation=allocation)
+        if allocation and allocation.shares[0].address:
+            setting = replace(setting, host=allocation.shares[0].address)
         apart = [_site(loaded, setting, name, facts or {}, spans_nodes=len(names) > 1) for name in names]
         joined = cabled({site.node.name: site.facts for site in apart}, setting.hardware)
         sites = [_site(loaded, setting, name, joined, spans_nodes=len(names) > 1) for name in names]
@@ -87,6 +105,8 @@ def make_plan(
             *loaded.warnings,
             *warnings_for(recipe, groups, ranks[0], api.model),
             *other_vendor(setting),
+            *without_a_gateway(recipe, cluster),
+            *unenforced_part(recipe),
         )
         blockers = loaded.missing if cluster.runtime == "docker" else loaded.missing_mods
         return Plan(
@@ -108,15 +128,16 @@ def make_plan(
             benchmark=recipe.benchmark,
             cache=recipe.cache,
             fingerprint=_fingerprint(setting, groups, apart),
+            allocation=_stored(cluster, allocation),
             former_names={name: former for name, former in setting.former_names.items() if name in names},
             warnings=tuple(dict.fromkeys((*warnings, *blockers))),
             blockers=blockers,
-            assumed=(*_assumptions(setting, sites, pins, facts), *_assumed_gpus(pool, sites)),
+            assumed=tuple(assumptions(setting, pool, sites, pins, facts)),
         )
 
 
 @contextmanager
-def _blaming(recipe: Recipe | LoadedRecipe) -> Iterator[Recipe]:
+def blaming(recipe: Recipe | LoadedRecipe) -> Iterator[Recipe]:
     """The modules below raise ValueError with the key at fault. This adds the file."""
     prefix = f"{recipe.source}: " if isinstance(recipe, LoadedRecipe) else ""
     bare = recipe.recipe if isinstance(recipe, LoadedRecipe) else recipe
@@ -146,6 +167,34 @@ def _setting(
     return Setting(service, recipe, cluster, hardware, engine, pins, host, key_secret)
 
 
+def _allocation(
+    recipe: Recipe,
+    cluster: Cluster,
+    nodes: Sequence[str] | None,
+    facts: Mapping[str, NodeFacts],
+    given: Allocation | None,
+) -> Allocation | None:
+    if given is None and is_allocating(cluster):
+        given = first_allocation(recipe, cluster, nodes and _chosen(recipe, cluster, nodes, facts)[1], facts)
+    if given is None or (cluster.gateway and given.shares[0].address):
+        return given
+    return addressed(given, recipe, cluster, facts)
+
+
+def _require_gpus(recipe: Recipe, cluster: Cluster, pool: Pool, allocation: Allocation | None) -> None:
+    shares = allocation.shares if allocation else ()
+    # A recorded release keeps its part, whatever the cluster file has come to say.
+    asked = demands(recipe, cluster, pool.teams) if not any(share.gpu_memory_gb for share in shares) else []
+    for share, demand in zip(shares, asked, strict=False):
+        if share.gpus is not None and len(share.gpus) < (demand.gpus or 0):
+            raise ValueError(f"it needs {demand.gpus} GPUs of {share.node}, and is given {len(share.gpus)}")
+
+
+def _stored(cluster: Cluster, allocation: Allocation | None) -> Allocation | None:
+    says_more = allocation and any(share.port_of or share.gpus for share in allocation.shares)
+    return allocation if says_more or is_allocating(cluster) else None
+
+
 def _chosen(
     recipe: Recipe, cluster: Cluster, asked: Sequence[str] | None, facts: Mapping[str, NodeFacts]
 ) -> tuple[Pool, list[str]]:
@@ -155,6 +204,11 @@ def _chosen(
     names = [cluster.node(name).name for name in asked]
     if len(set(names)) < len(names):
         raise InputError(f"--nodes names a node twice: {', '.join(names)}")
+    # Replicas divide the nodes between them, and this is the first one's plan.
+    for pool in large_enough(recipe, cluster, facts) if recipe.replicas > 1 else ():
+        if len(own := [name for name in pool.nodes if name in names]) >= pool.need:
+            names = own[: pool.need]
+            break
     return pool_of(recipe, cluster, names, facts), names
 
 
@@ -180,10 +234,9 @@ def _site(
 
 
 def _ranks(setting: Setting, groups: Sequence[Team], sites: Sequence[Site]) -> list[RankSpec]:
-    recipe, ports = setting.recipe, Ports()
-    front = (
-        ports.take(sites[0].node, shared_structure(recipe).port or ROUTER_PORT) if recipe.prefill else None
-    )
+    recipe, ports = setting.recipe, Ports(setting.allocation)
+    wanted = shared_structure(recipe).port or ROUTER_PORT
+    front = ports.take(sites[0].node, wanted, use="router") if recipe.prefill else None
     bootstrap_port = (recipe.disaggregation or Disaggregation()).bootstrap_port
     seated = seat(groups, sites, setting.cluster, ports, bootstrap_port, setting.former_names)
     ranks = [rank for group in seated for rank in group_ranks(setting, group, transfer_flags(setting, group))]
@@ -222,31 +275,7 @@ def _fingerprint(setting: Setting, groups: Sequence[Team], sites: Sequence[Site]
         renamed = rank.model_copy(update={"node": setting.former_names.get(rank.node, rank.node)})
         # Without defaults, a field that a later release adds does not relaunch every service.
         specs.append(renamed.model_dump(mode="json", exclude=left_out, exclude_defaults=True))
+    # On `cpu`, and for an engine with no flag for it, no rank shows its share.
+    shares = [setting.share_of(site) for site in sites]
+    specs += [{"gpus": share.gpus, "gb": share.gpu_memory_gb} for share in shares if share.gpus]
     return hashlib.sha256(json.dumps(specs, sort_keys=True).encode()).hexdigest()
-
-
-def _assumptions(
-    setting: Setting, sites: Sequence[Site], pins: Pins | None, facts: Mapping[str, NodeFacts] | None
-) -> Iterator[str]:
-    if pins is None:
-        yield "names are not pinned: COMMIT and DIGEST in paths stand for what a deploy resolves"
-    if pins is None and setting.image and not setting.recipe.entrypoint:
-        usual = " ".join(setting.engine.command)
-        yield f"the image's entrypoint starts the engine; if it has none, `{usual}` does"
-    unasked = [site for site in sites if site.node.name not in (facts or {})]
-    if guessed := [site.node.name for site in unasked if not site.node.fabric_ip]:
-        yield f"the fabric address of {', '.join(guessed)} is the host's own; a deploy detects it"
-    if unasked and setting.hardware.vendor:
-        rdma = "have" if unasked[0].facts.rdma else "have no"
-        yield f"the nodes {rdma} RDMA; a deploy detects that, and the [nccl] settings that are not given"
-
-
-def _assumed_gpus(pool: Pool, sites: Sequence[Site]) -> Iterator[str]:
-    if uncounted := [site.node.name for site in sites if pool.kind.gpus[site.node.name] is None]:
-        have = "has" if len(uncounted) == 1 else "each have"
-        yield (
-            f"{', '.join(uncounted)} {have} {pool.slots} GPU{'s' * (pool.slots > 1)}; "
-            "a deploy counts them, unless gpus_per_node in the cluster file says"
-        )
-    if pool.kind.hardware.is_generic and not all(site.facts.gpu_model for site in sites):
-        yield "the GPUs are alike; a deploy detects their memory and their model, which is GPU in paths"

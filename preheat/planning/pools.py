@@ -122,6 +122,12 @@ def pool_of(recipe: Recipe, cluster: Cluster, names: Sequence[str], facts: Mappi
     raise ValueError(_miscounted(found[0], f"{have} {len(names)}"))
 
 
+def for_one_vendor(pools: Sequence[Pool], wanted: set[str]) -> list[Pool]:
+    """An image is built for one vendor's GPUs, so a service does not spill onto another's."""
+    vendor = pools[0].kind.hardware.vendor
+    return [pool for pool in pools if pool.kind.hardware.vendor == vendor or wanted.intersection(pool.nodes)]
+
+
 def _laid_out(
     recipe: Recipe, cluster: Cluster, facts: Mapping[str, NodeFacts]
 ) -> tuple[list[Pool], list[str]]:

@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 
+from preheat.planning.allocation import Allocation
 from preheat.planning.facts import NodeFacts
 from preheat.planning.storage import Storage
 from preheat.planning.topology import Team
 from preheat.spec.cluster import Cluster, NodeSettings
 
 # An engine may take this many ports, from its rendezvous port on.
-_RENDEZVOUS_SPAN = 20
+RENDEZVOUS_SPAN = 20
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,15 @@ class Seated:
 class Ports:
     """Several nodes may be one machine, and a router shares its node. The first to ask for a port gets it."""
 
-    def __init__(self) -> None:
+    def __init__(self, allocation: Allocation | None = None) -> None:
+        self._allocation = allocation
         self._taken: defaultdict[object, set[int]] = defaultdict(set)
 
-    def take(self, node: NodeSettings, port: int, span: int = 1) -> int:
+    def take(self, node: NodeSettings, port: int, span: int = 1, *, use: str = "") -> int:
+        """The port that is allocated for that use, if one is."""
+        share = self._allocation and self._allocation.on(node.name)
+        if share and use in share.port_of:
+            return share.port_of[use]
         taken = self._taken[_machine(node)]
         while not taken.isdisjoint(range(port, port + span)):
             port += 1
@@ -75,12 +81,15 @@ def seat(
                 f"args: the rendezvous address ({flags}) says {team.head}, "
                 f"but the first node, {head.name}, is {own[0].address}; remove it"
             )
-        http = tuple(ports.take(site.node, team.port) for site in own)
+        http = tuple(ports.take(site.node, team.port, use="http") for site in own)
         wanted = team.rendezvous_port + (
             0 if team.rendezvous_given else _neighbours_offset(head, cluster, former_names)
         )
-        bootstrap = ports.take(head, bootstrap_port) if team.shape.role == "prefill" else None
-        seated.append(Seated(team, own, http, ports.take(head, wanted, _RENDEZVOUS_SPAN), bootstrap))
+        bootstrap = (
+            ports.take(head, bootstrap_port, use="bootstrap") if team.shape.role == "prefill" else None
+        )
+        rendezvous = ports.take(head, wanted, RENDEZVOUS_SPAN, use="rendezvous")
+        seated.append(Seated(team, own, http, rendezvous, bootstrap))
     return seated
 
 
@@ -88,4 +97,4 @@ def _neighbours_offset(node: NodeSettings, cluster: Cluster, former_names: Mappi
     """Another service may be on another node of the same machine."""
     own = former_names.get(node.name, node.name)
     earlier = [name for name in cluster.node_names if former_names.get(name, name) < own]
-    return _RENDEZVOUS_SPAN * sum(_machine(cluster.node(name)) == _machine(node) for name in earlier)
+    return RENDEZVOUS_SPAN * sum(_machine(cluster.node(name)) == _machine(node) for name in earlier)

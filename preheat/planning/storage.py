@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from preheat.engines import engine_named
 from preheat.planning.models import real_files_path, snapshot_path
 from preheat.planning.plan import Mount, NodeLayout, Weights
 from preheat.spec.cluster import Cluster, NodeSettings
@@ -62,8 +63,11 @@ def storage(
     if weights and not model_files:
         model = snapshot_path(hf_home, weights)
     else:
-        model, mount = _model_mount(recipe, model_files or model_path or "/")
-        mounts += [] if mount.container in extras else [mount]
+        host = model_files or model_path or "/"
+        model = _model_mount(recipe, host)[0]
+        parts = engine_named(recipe.engine).weight_parts(host) or (host,)
+        own = dict.fromkeys(_model_mount(recipe, part)[1] for part in parts)
+        mounts += [mount for mount in own if mount.container not in extras]
     for taken in (PRIVATE, *(mount.container for mount in mounts)):
         if taken in extras:
             raise ValueError(f"extra_mounts: preheat mounts {taken} itself; choose another container path")

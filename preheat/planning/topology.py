@@ -41,6 +41,9 @@ class Team:
     """The rendezvous address that `args` gave, if any."""
     gpus_a_copy: int
     warnings: tuple[str, ...]
+    gpus: int = 1
+    """On all its nodes together."""
+    port_given: bool = False
 
 
 def shared_structure(recipe: Recipe) -> Structure:
@@ -140,6 +143,8 @@ def _team(division: Division, recipe: Recipe, engine: Engine, hardware: Hardware
         head=given.head,
         gpus_a_copy=gpus_a_copy,
         warnings=warnings,
+        gpus=gpus,
+        port_given=given.port is not None,
     )
 
 

@@ -12,10 +12,11 @@ from preheat.nodes.facts import Inspection, less_page_cache
 from preheat.nodes.fleet import Fleet, together
 from preheat.nodes.memory import may_cache_on_gpus
 from preheat.nodes.node import Node
+from preheat.planning.allocation import allocation_of
 from preheat.planning.fabric import GID_INDEX, fabric_env
 from preheat.planning.pins import Pins
 from preheat.planning.plan import Plan, RankSpec
-from preheat.preflight.checks import cabling, fabric, fit, gpus, memory, ports, software, supplies
+from preheat.preflight.checks import cabling, fabric, fit, gpus, memory, parts, ports, software, supplies
 from preheat.preflight.checks.problem import Problem, merged
 from preheat.spec.hardware import Hardware, hardware_named
 from preheat.spec.sources import LoadedRecipe
@@ -142,8 +143,13 @@ class Preflight:
         yield from gpus.hardware_problems(node.name, found, hardware, node.settings.slots)
         yield from memory.memory_problems(node, found, hardware, self.plan, self._leaving_pids(node))
         cached = found.memory.cache_on_gpus_bytes if may_cache_on_gpus(hardware) else 0
-        used = less_page_cache(found, cached).gpus_at(self.plan.gpus_on(node.name) if self.plan else None)
-        yield from gpus.occupant_problems(node, used, self._leaving_pids(node))
+        usage, leaving = less_page_cache(found, cached), self._leaving_pids(node)
+        share = allocation_of(self.plan).on(node.name) if self.plan else None
+        if share and share.gpu_memory_gb:
+            yield from parts.part_problems(node, usage, share, leaving)
+        else:
+            used = usage.gpus_at(self.plan.gpus_on(node.name) if self.plan else None)
+            yield from gpus.occupant_problems(node, used, leaving)
         if hardware.imex and found.gpus:
             yield from gpus.imex_problems(node.name, found, self._spans_nodes)
 

@@ -49,6 +49,7 @@ def describe_cluster(name: str, hosts: Sequence[str], ssh: Mapping[str, Any], ha
     document = tomlkit.document().add("name", name).add("hardware", usual.name)
     if common:
         document.add("gpus_per_node", common)
+    document.add("share_nodes", tomlkit.item(True).comment("a service takes only the GPUs that it needs"))
     if True not in docker:
         document.add("runtime", tomlkit.item("process").comment("no node has Docker"))
     if ssh:

@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 from preheat.errors import PreheatError, Refused
 from preheat.nodes.facts import Inspection, inspect_node
 from preheat.nodes.fleet import Fleet, attempts, together
-from preheat.placement.choice import displaced
+from preheat.placement.likely import at_rest
+from preheat.placement.place import in_the_way, require_room
 from preheat.placement.request import Request
+from preheat.planning.allocation import allocation_of
 from preheat.planning.pins import Pins
 from preheat.planning.plan import Plan
 from preheat.planning.planner import make_plan
@@ -17,6 +19,7 @@ from preheat.planning.pools import kinds
 from preheat.preflight.checklist import Preflight, Problem, connection_problems
 from preheat.preflight.preview import preview
 from preheat.state.lease import busy
+from preheat.state.replicas import replica_names
 from preheat.state.survey import Survey, survey
 
 
@@ -56,7 +59,7 @@ def check_all(fleet: Fleet, request: Request | None = None) -> Checked:
     for problem in (
         *unplanned,
         *access,
-        *_claims(surveyed, request, plan),
+        *_claims(fleet, surveyed, request, plan),
         *by_node,
         *(problem for each in preflights for problem in each.check_together()),
         *advice,
@@ -82,16 +85,25 @@ def _by_kind(fleet: Fleet, inspections: Mapping[str, Inspection]) -> list[dict[s
     ]
 
 
-def _claims(surveyed: Survey, request: Request | None, plan: Plan | None) -> Iterator[Problem]:
+def _claims(fleet: Fleet, surveyed: Survey, request: Request | None, plan: Plan | None) -> Iterator[Problem]:
     for name, holder in surveyed.leases.items():
         if not plan or name in plan.nodes:
             refusal = busy(name, holder)
             yield Problem(name, refusal.message, refusal.hint, warning=True)
+    if request and plan and (rival := surveyed.holders.get(request.name)):
+        refusal = busy(plan.nodes[0], rival, request.name)
+        yield Problem(None, refusal.message, refusal.hint, warning=True)
     if request and plan:
         try:
-            displaced(surveyed, request.name, plan.nodes, request.replace)
+            _require_its_place(fleet, at_rest(surveyed), request, plan)
         except Refused as taken:
             yield Problem.of(taken)
+
+
+def _require_its_place(fleet: Fleet, surveyed: Survey, request: Request, plan: Plan) -> None:
+    in_the_way(fleet.cluster, surveyed, request.name, allocation_of(plan), request.replace)
+    if (count := request.recipe.recipe.replicas) > 1:
+        require_room(fleet, surveyed, request.for_replicas, replica_names(request.name, count))
 
 
 def _plan(

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from preheat.errors import Refused
 from preheat.nodes.facts import Inspection, inspect_node
 from preheat.nodes.fleet import Fleet, together
-from preheat.placement.choice import choose_nodes, displaced
-from preheat.placement.detection import detected_gpus
+from preheat.placement.likely import at_rest, likely_allocation
+from preheat.placement.place import place
 from preheat.placement.request import Request, recipe_from
 from preheat.planning.advice import exposure
+from preheat.planning.allocation import Allocation, allocation_of, is_allocating
 from preheat.planning.facts import NodeFacts
 from preheat.planning.pins import Pins
 from preheat.planning.plan import Plan
@@ -25,7 +26,7 @@ from preheat.spec.sources import LoadedRecipe
 from preheat.state.api_key import KEY_CHANGES, hash_for, key_change, with_keys
 from preheat.state.probe import key_change_by_asking
 from preheat.state.records import KeyChange, Release, ServiceState
-from preheat.state.survey import Survey, require_reachable, survey
+from preheat.state.survey import Survey, survey
 from preheat.supply.pins import resolve_pins
 
 KEEP_IMAGE = "Pass --keep-image to stay on the image in service."
@@ -33,17 +34,27 @@ KEEP_IMAGE = "Pass --keep-image to stay on the image in service."
 
 class Preview:
     def __init__(
-        self, fleet: Fleet, request: Request, nodes: Sequence[str], surveyed: Survey, report: Report
+        self,
+        fleet: Fleet,
+        request: Request,
+        nodes: Sequence[str],
+        surveyed: Survey,
+        report: Report,
+        allocation: Allocation | None = None,
     ) -> None:
+        """Without an allocation, it takes what a deploy would on those nodes."""
         self._state = state = surveyed.sound(request.name)
-        self._fleet, self._request, self._nodes, self._surveyed = fleet, request, tuple(nodes), surveyed
+        self._fleet, self.request, self.surveyed = fleet, request, surveyed
         self.recipe = _with_image_in_service(request.recipe, state) if request.keep_image else request.recipe
         self.recorded_plans = [release.plan for each in surveyed.states.values() for release in each.releases]
-        self.inspections = inspected(fleet, nodes)
+        if allocation is None and is_allocating(fleet.cluster):
+            allocation = place(fleet, at_rest(surveyed), replace(request, nodes=tuple(nodes), replace=True))
+        self._allocation, self._nodes = allocation, allocation.nodes if allocation else tuple(nodes)
+        self.inspections = inspected(fleet, self._nodes)
         self.facts = facts_of(fleet, self.inspections)
         current = state.current
         self.pins = resolve_pins(
-            fleet.nodes(nodes),
+            fleet.nodes(self._nodes),
             recipe_from(self.recipe, image=request.pinned_image),
             fleet.cluster,
             keep=current.pins if current and not request.update_model else None,
@@ -52,6 +63,19 @@ class Preview:
             image=current.pins.image if current and request.keep_image else None,
             may_lack=_served_unpinned(current) if current else (),
         )
+        self.plan = self._plan(self.pins)
+
+    @property
+    def allocation(self) -> Allocation:
+        return allocation_of(self.plan)
+
+    def move_to(self, allocation: Allocation) -> None:
+        """Plan again, with the same pins."""
+        known = {name: found for name, found in self.inspections.items() if name in allocation.nodes}
+        known |= inspected(self._fleet, [name for name in allocation.nodes if name not in known])
+        self.inspections = {name: known[name] for name in allocation.nodes}
+        self.facts = facts_of(self._fleet, self.inspections)
+        self._allocation, self._nodes = allocation, allocation.nodes
         self.plan = self._plan(self.pins)
 
     def repin(self, pins: Pins) -> None:
@@ -80,7 +104,7 @@ class Preview:
         """Ranks whose record is lost are asked."""
         if self._state.current:
             return key_change(self._state.current.plan.api, self.plan.api)
-        running = {unit.node for unit in self._surveyed.units_of(self.plan.service) if unit.running}
+        running = {unit.node for unit in self.surveyed.units_of(self.plan.service) if unit.running}
         if self._state.releases or self.plan.api.node not in running:
             return None
         return key_change_by_asking(self._fleet.node(self.plan.api.node), self.plan)
@@ -112,13 +136,14 @@ class Preview:
 
     def _plan(self, pins: Pins | None) -> Plan:
         state, secrets = self._state, self._fleet.secrets
-        kept = state.current.plan.api if state.current and self._request.keep_key else None
+        kept = state.current.plan.api if state.current and self.request.keep_key else None
         recorded = filter(None, (state.current, state.pending))
         plan = make_plan(
             self.recipe,
             self._fleet.cluster,
-            service=self._request.name,
+            service=self.request.name,
             nodes=self._nodes,
+            allocation=self._allocation,
             pins=pins,
             facts=self.facts,
             api_key=bool(kept.key_secret if kept else secrets.get(API_KEY)),
@@ -169,16 +194,7 @@ def refuse_offline(cluster: Cluster, request: Request) -> None:
 
 
 def likely_nodes(fleet: Fleet, request: Request, surveyed: Survey, report: Report) -> tuple[str, ...]:
-    """Where a deploy would go, whoever holds the nodes now."""
-    surveyed = dataclasses.replace(surveyed, leases={})
-    facts = detected_gpus(fleet, surveyed, request)
-    nodes = choose_nodes(fleet.cluster, surveyed, dataclasses.replace(request, replace=True), facts=facts)
-    require_reachable(surveyed, nodes)
-    try:
-        displaced(surveyed, request.name, nodes, request.replace)
-    except Refused as refusal:
-        report(Progress(f"{refusal.message}, so a deploy needs --replace", warning=True))
-    return nodes
+    return likely_allocation(fleet, request, surveyed, report).nodes
 
 
 def preview(fleet: Fleet, request: Request) -> Preview:
@@ -190,7 +206,8 @@ def preview(fleet: Fleet, request: Request) -> Preview:
             warnings.append(progress.text)
 
     surveyed = with_keys(fleet, survey(fleet, about=request.name, needed=request.nodes or ()), request.name)
-    found = Preview(fleet, request, likely_nodes(fleet, request, surveyed, collect), surveyed, collect)
+    allocation = likely_allocation(fleet, request, surveyed, collect)
+    found = Preview(fleet, request, allocation.nodes, surveyed, collect, allocation)
     warnings = [*found.plan.warnings, *found.exposure, *warnings, *found.cautions]
     found.plan = found.plan.with_key_hash(None).model_copy(update={"warnings": tuple(warnings)})
     return found

@@ -8,7 +8,9 @@ from collections.abc import Mapping, Sequence
 from preheat.nodes.facts import NEGLIGIBLE_BYTES, Gpu, Usage, gpu_usage, less_page_cache
 from preheat.nodes.memory import may_cache_on_gpus, read_memory
 from preheat.nodes.node import Node
-from preheat.planning.plan import visible_gpus
+from preheat.planning.allocation import allocation_of
+from preheat.planning.plan import Plan, visible_gpus
+from preheat.preflight.checks.parts import GIB, free_bytes
 from preheat.progress import Progress, Report, human_bytes
 from preheat.spec.hardware import hardware_named
 
@@ -16,11 +18,40 @@ _IDLE_SHARE = 0.05
 # On a workstation's card, a desktop alone is more than that share.
 _DESKTOP_BYTES = 2 << 30
 _POLL = 0.25
+_RETURNING = 64 << 20
 
 
 def gpus_used(gpus: Sequence[Gpu], env: Mapping[str, str]) -> list[Gpu]:
     """Every GPU, unless the variables choose some by number."""
     return Usage(gpus=tuple(gpus)).gpus_at(visible_gpus(env))
+
+
+def wait_for_share(node: Node, plan: Plan, timeout: float, report: Report, root: str = "/") -> bool:
+    """For what the plan takes of the node, and not for a neighbour's memory. False at the deadline."""
+    share = allocation_of(plan).on(node.name)
+    if not (share and share.gpu_memory_gb and hardware_named(plan.hardware).vendor):
+        return wait_for_free_gpus(node, plan.hardware, timeout, report, root, indices=plan.gpus_on(node.name))
+    deadline, before = time.monotonic() + timeout, None
+    while (free := least_free_bytes(node, plan, root)) is not None:
+        short = share.gpu_memory_gb * GIB - free
+        # An engine that sees memory come back while it measures takes it for its own.
+        settled = before is not None and free - before <= _RETURNING
+        if (short <= 0 and settled) or time.monotonic() >= deadline:
+            return short <= 0
+        if short > 0:
+            report(Progress(f"waiting for {human_bytes(short)} of GPU memory to be freed"))
+        before = free
+        node.pause(_POLL)
+    return True
+
+
+def least_free_bytes(node: Node, plan: Plan, root: str = "/") -> int | None:
+    """On the fullest of the plan's GPUs. None where the driver does not say."""
+    hardware = hardware_named(plan.hardware)
+    cached = read_memory(node, root).cache_on_gpus_bytes if may_cache_on_gpus(hardware) else 0
+    usage = less_page_cache(gpu_usage(node, root), cached)
+    free = (free_bytes(usage, gpu) for gpu in usage.gpus_at(plan.gpus_on(node.name)))
+    return min((size for size in free if size is not None), default=None)
 
 
 def wait_for_free_gpus(
@@ -71,4 +102,4 @@ def _still_returning(before: Usage | None, now: Usage) -> bool:
         return False
     if now.memory_available_bytes > now.memory_bytes * (1 - 2 * _IDLE_SHARE):
         return False
-    return before is None or now.memory_available_bytes - (before.memory_available_bytes or 0) > 64 << 20
+    return before is None or now.memory_available_bytes - (before.memory_available_bytes or 0) > _RETURNING

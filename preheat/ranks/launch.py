@@ -12,13 +12,14 @@ from preheat.nodes.facts import fabric_facts
 from preheat.nodes.node import AgentError, Node
 from preheat.nodes.runtime import runtime_of
 from preheat.nodes.units import UnitSpec
+from preheat.placement.free_memory import fitted
 from preheat.planning.fabric import redetect
 from preheat.planning.plan import RankFile
 from preheat.progress import Report, unreported
 from preheat.ranks.page_cache import make_room
 from preheat.state.records import Release
 from preheat.state.release_secrets import secret_of
-from preheat.supply import jit_cache
+from preheat.supply import jit_cache, own_cache
 from preheat.supply.aiter import link_prebuilt_kernels
 from preheat.supply.images.local import has_image
 from preheat.supply.mounts import has_mods, make_folders, with_present_mounts
@@ -32,17 +33,20 @@ def launch_ranks(node: Node, release: Release, report: Report = unreported) -> N
     make_room(node, release, report)
     facts, node_id = fabric_facts(node), node.remote(records.node_id)(node.data_dir)
     secret = functools.partial(secret_of, plan, secrets=node.secrets, block=release.credentials)
-    for rank in (rank for rank in plan.ranks if rank.node == node.name):
+    for rank in (
+        own_cache.with_cache_in_use(node, plan, each) for each in plan.ranks if each.node == node.name
+    ):
         for file in rank.files:
             node.remote(files.write, payload=_filled(file, secret))(file.host, 0o600, durable=False)
         link_prebuilt_kernels(node, rank)
         spec = UnitSpec(
-            rank=with_present_mounts(node, redetect(rank, facts)),
+            rank=with_present_mounts(node, fitted(node, plan, redetect(rank, facts))),
             service=plan.service,
             release=release.id,
             fingerprint=plan.fingerprint,
             image=image.local_tag if image else None,
             node_id=node_id,
+            shares_node=bool(plan.allocation),
         )
         secrets = {variable: secret(name) for variable, name in rank.secret_env.items()}
         runtime_of(node, plan.runtime).start(spec, secrets)

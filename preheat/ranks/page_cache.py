@@ -11,6 +11,9 @@ from preheat.nodes.docker_runtime import DockerRuntime
 from preheat.nodes.facts import NEGLIGIBLE_BYTES
 from preheat.nodes.memory import may_cache_on_gpus, read_memory
 from preheat.nodes.node import AgentError, Node
+from preheat.planning.allocation import allocation_of
+from preheat.planning.plan import Plan
+from preheat.preflight.checks.parts import GIB
 from preheat.progress import Progress, Report
 from preheat.spec.hardware import hardware_named
 from preheat.state.records import Release
@@ -23,7 +26,7 @@ def make_room(node: Node, release: Release, report: Report, root: str = "/") -> 
     """The container is privileged only where the ranks are. No failure here stops the launch."""
     plan, image = release.plan, release.pins.image
     with _going_on(node, report):
-        if not _in_the_way(node, plan.hardware, root):
+        if not _in_the_way(node, plan, root):
             return
         if image and plan.privileged_on(node.name):
             with _going_on(node, report):
@@ -33,11 +36,15 @@ def make_room(node: Node, release: Release, report: Report, root: str = "/") -> 
         node.remote(page_cache.drop_models)(node.path(plan.layout(node.name).hf_home), node.data_dir)
 
 
-def _in_the_way(node: Node, hardware_name: str, root: str) -> bool:
+def _in_the_way(node: Node, plan: Plan, root: str) -> bool:
     """Grace has room for the weights in main memory, and a launch is faster for finding them there."""
-    hardware = hardware_named(hardware_name)
+    hardware = hardware_named(plan.hardware)
     if may_cache_on_gpus(hardware):
         return read_memory(node, root).cache_on_gpus_bytes >= NEGLIGIBLE_BYTES
+    share = allocation_of(plan).on(node.name)
+    if hardware.unified_memory and share and share.gpu_memory_gb:
+        # The weights pass through the cache on their way into the part. The rest of it is the neighbours'.
+        return (read_memory(node, root).free_bytes or 0) < 2 * share.gpu_memory_gb * GIB
     return hardware.unified_memory
 
 

@@ -20,6 +20,8 @@ class RankLog(Record):
     node: str
     rank: str
     text: str
+    saved: str = ""
+    """The name of its set."""
 
 
 def new_set() -> str:
@@ -57,6 +59,11 @@ def saved_logs(nodes: Sequence[Node], service: str, back: int = 1) -> list[RankL
         for name, text in found.items()
     }
     return [
-        RankLog(rank=name.partition("@")[0], node=name.partition("@")[2].removesuffix(".log"), text=text)
+        RankLog(
+            rank=name.partition("@")[0],
+            node=name.partition("@")[2].removesuffix(".log"),
+            text=text,
+            saved=names[-back],
+        )
         for name, text in sorted(texts.items())
     ]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from preheat.errors import InputError
+from preheat.gateway.runner import LABEL as GATEWAY_LABEL
 from preheat.nodes.fleet import together
 from preheat.nodes.node import Node
 from preheat.state.records import ForeignContainer
@@ -52,6 +53,9 @@ def _describe(node: Node, container: str) -> ForeignContainer:
     name = found["Name"].lstrip("/")
     if "preheat.service" in (found["Config"]["Labels"] or {}):
         raise InputError(f"--takeover: {name} is one of preheat's own", node=node.name, hint="Use --replace.")
+    if GATEWAY_LABEL in (found["Config"]["Labels"] or {}):
+        hint = "`preheat gateway stop` stops it, and every client with it."
+        raise InputError(f"--takeover: {name} is preheat's gateway", node=node.name, hint=hint)
     if found["HostConfig"]["AutoRemove"]:
         raise InputError(
             f"--takeover: {name} was started with --rm, so stopping it would delete it and leave no way back",

@@ -13,8 +13,8 @@ from preheat.nodes.runtime import runtime_of
 from preheat.nodes.units import Unit
 from preheat.planning.names import slug
 from preheat.planning.plan import Plan, RankSpec
-from preheat.progress import Progress, Report, human_seconds
-from preheat.ranks.gpu_release import wait_for_free_gpus
+from preheat.progress import Progress, Report, human_seconds, requests_in_words
+from preheat.ranks.gpu_release import wait_for_share
 from preheat.ranks.saved_logs import LINES_KEPT, new_set, save_log
 from preheat.state.hold import Hold
 from preheat.state.probe import requests_in_flight
@@ -29,9 +29,10 @@ def drain(hold: Hold, plan: Plan, report: Report) -> None:
     while count := _in_flight(hold, plan):
         if time.monotonic() >= deadline:
             waited = human_seconds(plan.boot.drain_timeout)
-            report(Progress(f"stopping with {count} requests still in flight after {waited}", warning=True))
+            said = f"stopping with {requests_in_words(count)} still in flight after {waited}"
+            report(Progress(said, warning=True))
             return
-        report(Progress(f"draining {count} requests"))
+        report(Progress(f"draining {requests_in_words(count)}"))
         hold.fleet.node(plan.api.node).pause(0.2)
 
 
@@ -49,7 +50,12 @@ def retire(hold: Hold, units: Sequence[Unit], grace: float, report: Report) -> N
         except AgentError as error:
             report(Progress(f"the log of rank {unit.label} was not saved: {error}", warning=True))
         runtime.remove(unit)
-        node.remote(files.remove)([f"{node.data_dir}/run/{slug(unit.service)}"])
+        private = [f"{node.data_dir}/run/{slug(unit.service)}"]
+        if hold.fleet.cluster.gateway and any(other.service == unit.service for other in runtime.units()):
+            # Another release of the service has its files there too.
+            rank = hold.surveyed.rank_of(unit)
+            private = [file.host for file in rank.files] if rank else []
+        node.remote(files.remove)(private)
 
     # SGLang's workers wait for rank 0, so the heads go first.
     heads = [unit for unit in units if grace and _may_be_head(hold.surveyed.rank_of(unit))]
@@ -65,9 +71,7 @@ def await_free_gpus(hold: Hold, plan: Plan, report: Report) -> None:
     """Those that the plan uses, on the nodes that still answer."""
 
     def wait(name: str) -> None:
-        if not wait_for_free_gpus(
-            hold.node(name), plan.hardware, _GPU_RELEASE, report, indices=plan.gpus_on(name)
-        ):
+        if not wait_for_share(hold.node(name), plan, _GPU_RELEASE, report):
             report(
                 Progress(
                     f"{name}: GPU memory is still held after {human_seconds(_GPU_RELEASE)}", warning=True

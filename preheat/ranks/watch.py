@@ -26,6 +26,7 @@ from preheat.progress import Progress, Report, human_seconds, unreported
 from preheat.ranks.boot_signs import Signs, Vitals
 from preheat.ranks.progress_bars import Bar, bar_in
 from preheat.spec.hardware import hardware_named
+from preheat.supply import own_cache
 
 Result = TypeVar("Result")
 
@@ -174,7 +175,7 @@ class RankWatch:
         writable = [
             m for rank in plan.ranks if rank.node == node.name for m in rank.mounts if not m.read_only
         ]
-        caches = [plan.layout(node.name).jit_cache, *(m.host for m in writable if _is_cache(m.kind, m.host))]
+        caches = [own_cache.in_use(node, plan), *(m.host for m in writable if _is_cache(m.kind, m.host))]
         containers, gpus = plan.runtime == "docker", hardware_named(plan.hardware).vendor is not None
         while not (self.ended.wait(min(5, plan.boot.stall_timeout / 8)) or self._exits_only):
             sample = node.remote(vitals.sample, timeout=600)(
@@ -223,7 +224,7 @@ class RankWatch:
 
 def running_ranks(runtime: Runtime, node: str, plan: Plan) -> list[Unit]:
     """A plan's ranks on one node. Any exit is a failure, whatever its code."""
-    units = {unit.label: unit for unit in runtime.units() if unit.service == plan.service}
+    units = {unit.label: unit for unit in runtime.units() if unit.is_of(plan)}
     for label in (rank.label for rank in plan.ranks if rank.node == node):
         if label not in units:
             raise GateFailed(f"rank {label} is gone: something other than preheat removed it", node=node)

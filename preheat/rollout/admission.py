@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import os
+from collections.abc import Sequence
 
 from preheat.errors import Refused
 from preheat.placement.request import Request
 from preheat.planning.plan import Plan
 from preheat.preflight.preview import KEEP_IMAGE, Preview
 from preheat.progress import Progress, Report
+from preheat.rollout.change import model_names
 from preheat.secrets import API_KEY
+from preheat.spec.cluster import Cluster
+from preheat.spec.recipe import Recipe
+from preheat.state.hold import Hold
 from preheat.state.records import KeyChange, ServiceState
+from preheat.state.replicas import refuse_a_replica, replica_names, service_of
+from preheat.state.survey import Survey, survey
 
 
 def refuse_if_moved_on(state: ServiceState, seen: int | None) -> None:
@@ -51,3 +59,56 @@ def refuse_changing_the_key(state: ServiceState, change: KeyChange | None) -> No
             stage="preflight",
             hint="Run `preheat deploy` with its recipe, or set `change_key` in the deploy's form.",
         )
+
+
+def new_names(surveyed: Survey, plan: Plan, recipe: Recipe) -> set[str]:
+    serving = surveyed.state(plan.service).serving
+    return model_names(plan, recipe) - (
+        model_names(serving.plan, serving.recipe.recipe) if serving else set()
+    )
+
+
+def refuse_taken_names(
+    cluster: Cluster,
+    surveyed: Survey,
+    plan: Plan,
+    recipe: Recipe,
+    leaving: Sequence[str],
+    begun_before: float = math.inf,
+) -> None:
+    """The gateway would take two services that share a name for replicas of one model.
+
+    Of the releases that are still booting, only those count that were `begun_before`.
+    """
+    wanted = new_names(surveyed, plan, recipe)
+    for other in surveyed.states.values() if cluster.gateway else ():
+        service = service_of(surveyed, other.service)
+        if other.service in leaving or service == plan.service:
+            continue
+        booting = other.pending if other.journal and other.journal.began_at < begun_before else None
+        for release in filter(None, (other.serving, booting)):
+            for name in sorted(wanted & model_names(release.plan, release.recipe.recipe)):
+                raise Refused(
+                    f"the model name {name} is taken at the gateway, by {service}",
+                    stage="preflight",
+                    hint="Give this one another served name or alias, or stop that service.",
+                )
+
+
+def refuse_names_taken_since(hold: Hold) -> None:
+    """Just before the record: a run that began at the same time may have asked for the same name."""
+    opened, fleet = hold.state().journal, hold.fleet
+    if not (fleet.cluster.gateway and opened) or opened.target.replica_of:
+        return
+    plan, recipe = opened.target.plan, opened.target.recipe.recipe
+    if new_names(hold.surveyed, plan, recipe):
+        now = survey(fleet, about=hold.service)
+        refuse_taken_names(fleet.cluster, now, plan, recipe, opened.restore, opened.began_at)
+
+
+def refuse_taken_records(surveyed: Survey, service: str, replicas: int) -> None:
+    refuse_a_replica(surveyed, service)
+    for name in replica_names(service, replicas)[1:]:
+        if surveyed.sound(name).releases and service_of(surveyed, name) != service:
+            said = f"{name} would be a replica of {service}, and is another service's name"
+            raise Refused(said, stage="lock", hint="Choose another --name.")

@@ -16,6 +16,7 @@ from preheat.gates.protocol import Breached, Candidate
 from preheat.nodes.docker_link import DockerError
 from preheat.nodes.fleet import attempts, together
 from preheat.nodes.node import Node
+from preheat.nodes.units import Unit
 from preheat.progress import Progress, Report, human_seconds, unreported
 from preheat.ranks.launch import launch_ranks
 from preheat.ranks.teardown import await_free_gpus, retire
@@ -79,13 +80,19 @@ class BootAttempts:
         limit, _ = self.deadline()
         kind = f"{'warm' if self._warm else 'cold'} boot, up to {human_seconds(limit)}"
         report(Progress(f"attempt {self.attempt} of {max(self.attempt, self.plan.boot.attempts)}: {kind}"))
-        units = self.hold.units([self.plan.service])
+        units = self._units()
         if self.attempt == 1 and all_running(self.release, units):
             return False
         retire(self.hold, units, 0, report)
         if units or self.attempt > 1:
             await_free_gpus(self.hold, self.plan, report)
         return True
+
+    def _units(self) -> list[Unit]:
+        """All of the service's, apart from those of a release that serves beside this one."""
+        serving = None if self._restoring else self.hold.state(self.plan.service).beside
+        units = self.hold.units([self.plan.service])
+        return [unit for unit in units if not (serving and unit.is_of(serving.plan))]
 
     def launch(self, node: str, report: Report = unreported) -> None:
         try:
@@ -99,11 +106,15 @@ class BootAttempts:
     @contextlib.contextmanager
     def candidate(self) -> Iterator[Candidate]:
         """The ranks of this attempt, watched until the block ends."""
-        fleet, previous = self.hold.fleet, self.hold.state(self.plan.service).current
+        fleet, surveyed = self.hold.fleet, self.hold.surveyed
+        own, first = surveyed.state(self.plan.service), self.release.replica_of
+        # A replica that is added is compared with the first, which has passed already.
+        previous = (own.serving or surveyed.state(first).current) if first else own.current
+        stores = tuple(name for name in surveyed.views if name not in surveyed.unreachable)
         with RankWatch(fleet, self.plan, cause) as watch:
             try:
                 yield Candidate(
-                    fleet, self.release, previous, watch, self.deadline, self.note_first_completion
+                    fleet, self.release, previous, watch, self.deadline, self.note_first_completion, stores
                 )
             finally:
                 self._fell_silent = watch.fell_silent
@@ -135,7 +146,7 @@ class BootAttempts:
     def failed(self, symptom: GateFailed, report: Report) -> GateFailed:
         """Diagnose, then remove the ranks. The error is a TransientFault only if another attempt follows."""
         found = fault = self._node_faults.find() if self._node_faults else None
-        units = self.hold.units([self.plan.service])
+        units = self._units()
         if not (fault or isinstance(symptom, Breached | _NotLaunched)):
             found = diagnose_ranks(self.hold.fleet, self.plan, units, symptom)
         error = described(symptom, found)

@@ -6,10 +6,14 @@ import contextlib
 from dataclasses import dataclass
 
 from preheat.errors import Refused
+from preheat.planning.allocation import allocation_of
+from preheat.planning.plan import Plan
 from preheat.secrets import Secrets
+from preheat.spec.cluster import Cluster
+from preheat.spec.recipe import Recipe
 from preheat.state.api_key import hash_for
 from preheat.state.hold import Hold
-from preheat.state.records import Action, ForeignContainer, KeyChange, Release
+from preheat.state.records import Action, ForeignContainer, KeyChange, Release, ServiceState
 from preheat.state.release_secrets import secret_names, secret_of
 
 
@@ -25,6 +29,10 @@ class Change:
     """Why the current release cannot be started. It is then no way back."""
     key_change: KeyChange | None = None
     """What it does to the key of the ranks that run. A current release's record overrules it."""
+    beside: bool = False
+    """The current release goes on serving until the target has passed every gate."""
+    as_before: ServiceState | None = None
+    """For a change that brings nothing new: the record whose previous release stays the previous one."""
 
 
 def stamped(release: Release, hold: Hold) -> Release:
@@ -48,3 +56,33 @@ def _credentials(release: Release, secrets: Secrets) -> str | None:
         return sum(secrets.held_by(block, name) == value for name, value in used.items())
 
     return max(filter(None, (release.credentials, *secrets.blocks)), key=held, default=None)
+
+
+def cautions(cluster: Cluster, old: Release | None, new: Release) -> list[str]:
+    """What clients of the old release will have to do differently."""
+    said = (
+        (_new_address(cluster, old, new), lost_names(cluster, old, new.plan, new.recipe.recipe))
+        if old
+        else ()
+    )
+    return list(filter(None, said))
+
+
+def model_names(plan: Plan, recipe: Recipe) -> set[str]:
+    return {plan.api.model, *recipe.aliases}
+
+
+def lost_names(cluster: Cluster, old: Release, plan: Plan, recipe: Recipe) -> str | None:
+    lost = model_names(old.plan, old.recipe.recipe) - model_names(plan, recipe)
+    if not (cluster.gateway and lost):
+        return None
+    return f"clients that ask for {' or '.join(sorted(lost))} will get 404; `aliases` can keep a name"
+
+
+def _new_address(cluster: Cluster, old: Release, new: Release) -> str | None:
+    before, after = old.plan.api.endpoint, new.plan.api.endpoint
+    if before == after or (cluster.gateway and allocation_of(old.plan).shares[0].address):
+        return None
+    if cluster.gateway:
+        return f"clients can no longer use {before}, and must use the gateway's URL"
+    return f"the URL changes from {before} to {after}; with a [gateway] in the cluster file it would stay"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from preheat.errors import GateFailed, PreheatError
@@ -26,9 +26,14 @@ def event(outcome: str, release: Release | None, message: str | None = None, **f
     )
 
 
-def begun(state: ServiceState, journal: Journal, outage: Outage | None) -> ServiceState:
-    """`outage` is one that was found before the switch. It is told once, however many switches it takes."""
-    if state.journal and not state.journal.undoing:
+def begun(
+    state: ServiceState, journal: Journal, outage: Outage | None, stranded: bool = False
+) -> ServiceState:
+    """`outage` is one that was found before the switch. It is told once, however many switches it takes.
+
+    `stranded`: an earlier switch has ranks on a node that is away. Only its event will say whose they are.
+    """
+    if state.journal and (stranded or not state.journal.undoing):
         said = f"the {state.journal.action} was interrupted, and a {journal.action} took its place"
         state = state.changed(
             event("failed", state.pending, said, action=state.journal.action, blameless=True)
@@ -48,10 +53,23 @@ def rejecting(state: ServiceState, error: PreheatError, reason: str) -> ServiceS
     digest = journal.target.image_digest
     if digest in (None, current.image_digest) or not isinstance(error, GateFailed) or error.blameless:
         return state
-    why = Rejection(
-        at=time.time(), reason=reason[:_LONGEST_MESSAGE], fingerprint=journal.target.plan.fingerprint
-    )
-    return state.changed(rejected=dict([*state.rejected.items(), (str(digest), why)][-REJECTIONS_KEPT:]))
+    return _with_rejected(state, journal.target, reason)
+
+
+def failed_elsewhere(
+    first: ServiceState, new: Release, old: Release, others: Iterable[ServiceState], reason: str
+) -> ServiceState:
+    """The first replica's record speaks for the service, so what another learnt of an image is told there."""
+    first = first.changed(event("rolled_back", new, reason, action="deploy"))
+    rejections = (each.rejected.get(str(new.image_digest)) for each in others)
+    blamed = any(why and why.fingerprint and why.at > new.created_at for why in rejections)
+    return _with_rejected(first, new, reason) if blamed and new.image_digest != old.image_digest else first
+
+
+def _with_rejected(state: ServiceState, release: Release, reason: str) -> ServiceState:
+    why = Rejection(at=time.time(), reason=reason[:_LONGEST_MESSAGE], fingerprint=release.plan.fingerprint)
+    rejected = [*state.rejected.items(), (str(release.image_digest), why)]
+    return state.changed(rejected=dict(rejected[-REJECTIONS_KEPT:]))
 
 
 def undoing(state: ServiceState) -> ServiceState:
@@ -63,32 +81,55 @@ def undone(state: ServiceState, ending: Event, *, restored: bool, settled: bool)
     """The journal stays until it is `settled`. A service that was not `restored` is down from its start."""
     assert state.journal
     began = Outage(since=state.journal.began_at, reason=str(ending.message))
-    outage = (state.outage or began) if state.serving and not restored else None
+    outage = (state.outage or began) if state.serving and not (restored or state.beside) else None
     return state.changed(ending, journal=None if settled else state.journal, outage=outage)
 
 
 def committed(
-    state: ServiceState, release: Release, ending: Event, replaced: Mapping[str, int], because: str | None
+    state: ServiceState,
+    release: Release,
+    ending: Event,
+    replaced: Mapping[str, int],
+    because: str | None,
+    as_before: ServiceState | None = None,
 ) -> ServiceState:
-    """`because` is why healing fell back, if it did."""
-    old, why_left = state.current, _against_the_old_image(state, because)
+    """`because` is why healing fell back, if it did. `as_before` is a `Change`'s."""
+    old, why_left = state.current, None if as_before else _against_the_old_image(state, because)
     rejected = {digest: why for digest, why in state.rejected.items() if digest != release.image_digest}
     if why_left and old and old.image_digest not in (None, release.image_digest):
         rejected[str(old.image_digest)] = Rejection(at=time.time(), reason=why_left[:_LONGEST_MESSAGE])
-    same = old is not None and old.plan.with_key_hash(None).launches_as(release.plan)
+    same = old is not None and (
+        old.id == release.id or old.plan.with_key_hash(None).launches_as(release.plan)
+    )
     return state.changed(
         ending.model_copy(update={"key_change": key_change(old.plan.api, release.plan.api)})
         if old
         else ending,
         desired="running",
         current=release,
-        previous=state.previous if same else old,
+        previous=(as_before or state).previous if same or as_before else old,
+        outgoing=state.beside,
         journal=None,
         rejected=rejected,
         outage=None,
         unstopped=(),
         replaced={**state.replaced, **replaced},
     )
+
+
+def retuned(state: ServiceState, release: Release) -> ServiceState:
+    """Replicas and aliases that are changed by themselves are the service's, and outlast a rollback."""
+    previous, before, now = (
+        state.previous,
+        (state.current or release).recipe.recipe,
+        dict(release.recipe.recipe),
+    )
+    if previous and (
+        own := {key: now[key] for key in ("replicas", "aliases") if now[key] != getattr(before, key)}
+    ):
+        recipe = previous.recipe.model_copy(update={"recipe": previous.recipe.recipe.model_copy(update=own)})
+        previous = previous.model_copy(update={"recipe": recipe})
+    return state.changed(current=release, previous=previous)
 
 
 def _against_the_old_image(state: ServiceState, because: str | None) -> str | None:
@@ -105,13 +146,17 @@ def _against_the_old_image(state: ServiceState, because: str | None) -> str | No
 def stopping(state: ServiceState, nodes: Sequence[str]) -> ServiceState:
     """Any switch goes on to be undone for the services that it displaced, but not for this one."""
     others = tuple(name for name in state.to_restore if name != state.service)
-    journal = state.journal and state.journal.model_copy(update={"restore": others})
-    return state.changed(desired="stopped", journal=journal, outage=None, unstopped=tuple(nodes))
+    journal = state.journal and state.journal.model_copy(update={"restore": others, "beside": False})
+    return state.changed(
+        desired="stopped", journal=journal, outage=None, outgoing=None, unstopped=tuple(nodes)
+    )
 
 
 def downtime(state: ServiceState, back_at: float | None) -> dict[str, Any]:
     """An event's fields for the time from the crash, or else from the stop, to the first good completion."""
     journal, outage = state.journal, state.outage if state.serving else None
+    if state.beside:
+        return {"downtime_s": 0.0}
     if not (journal and back_at and (journal.restore or journal.taken_over or state.serving)):
         return {}
     since = outage.since if outage else journal.began_at

@@ -51,6 +51,12 @@ class Outcome(Record):
     downtime_s: float | None = None
     downtime_exact: bool = True
     """False when the service may have been down for longer."""
+    overlapped: bool = False
+    """Whether the new release booted beside the old one."""
+    replicas: int | None = None
+    """How many copies of that release should serve."""
+    replicas_before: int | None = None
+    """Set when a deploy changed their number."""
     key_change: KeyChange | None = None
     error: Failure | None = None
     restore_error: Failure | None = None

@@ -8,10 +8,12 @@ from typing import TypeVar
 from preheat.engines import engine_named
 from preheat.errors import Refused
 from preheat.nodes.fleet import Fleet, attempts
-from preheat.planning.planner import make_plan
+from preheat.nodes.units import Unit
+from preheat.planning.allocation import allocation_of
 from preheat.preflight.checklist import Preflight
-from preheat.preflight.preview import facts_of, inspected
+from preheat.preflight.preview import inspected
 from preheat.ranks.launch import check_startable
+from preheat.rollout.placing import planned_again
 from preheat.spec.cluster import Cluster
 from preheat.spec.recipe import Recipe
 from preheat.state.hold import Hold
@@ -21,10 +23,17 @@ from preheat.state.release_secrets import require_secrets
 _WithEnv = TypeVar("_WithEnv", Recipe, Cluster)
 
 
-def checks_for(hold: Hold, release: Release, others: Sequence[str]) -> Preflight:
+def leaving_units(hold: Hold, others: Sequence[str], beside: bool) -> list[Unit]:
+    """The ranks that a change stops before it launches."""
+    staying = hold.state().serving if beside else None
+    units = (unit for name in (hold.service, *others) for unit in hold.surveyed.units_of(name))
+    return [unit for unit in units if not (staying and unit.is_of(staying.plan))]
+
+
+def checks_for(hold: Hold, release: Release, others: Sequence[str], beside: bool = False) -> Preflight:
     """Refuses at once if a secret is gone. The rest is for preflight to find."""
     require_secrets(release, hold.fleet.secrets)
-    leaving = [unit for name in (hold.service, *others) for unit in hold.surveyed.units_of(name)]
+    leaving = leaving_units(hold, others, beside)
     return Preflight(
         hold.fleet, release.plan, release.pins, None, inspected(hold.fleet, release.plan.nodes), leaving
     )
@@ -44,17 +53,9 @@ def under_the_key_of(current: Release, release: Release, fleet: Fleet) -> Releas
     if bool(guard.key_secret) != bool(plan.api.key_secret):
         variable = engine_named(plan.engine).key_env
         recipe = release.recipe.model_copy(update={"recipe": _without(release.recipe.recipe, variable)})
-        plan = make_plan(
-            recipe,
-            _without(fleet.cluster, variable),
-            service=plan.service,
-            nodes=plan.nodes,
-            pins=release.pins,
-            facts=facts_of(fleet, inspected(fleet, plan.nodes)),
-            api_key=bool(guard.key_secret),
-            former_names=plan.former_names,
-        )
-        release = release.model_copy(update={"recipe": recipe})
+        api = plan.api.model_copy(update={"key_secret": guard.key_secret})
+        release = release.model_copy(update={"recipe": recipe, "plan": plan.model_copy(update={"api": api})})
+        plan = planned_again(fleet, release, allocation_of(plan), _without(fleet.cluster, variable))
     return release.model_copy(update={"plan": plan.with_key_hash(guard.key_hash)})
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
 from preheat.errors import Refused
 from preheat.nodes.units import Unit
 from preheat.planning.plan import Plan
 from preheat.state.records import Action, Release, ServiceState
+from preheat.state.replicas import is_in_step, runs_as
 from preheat.state.survey import all_running
 
 
@@ -23,7 +24,7 @@ class Step(Enum):
 
 
 def next_step(state: ServiceState, units: Sequence[Unit], wanted: Plan | None, answering: bool) -> Step:
-    """`wanted` is what this run heads for, if anything. `answering` says whether the switch's ranks do."""
+    """`wanted` is what this run heads for, if anything. `answering`: the switch's ranks serve clients."""
     journal = state.journal
     if journal is None:
         return Step.NOTHING
@@ -51,11 +52,14 @@ def must_undo(state: ServiceState, units: Sequence[Unit], begun: bool) -> bool:
 
 def to_remove(state: ServiceState, units: Sequence[Unit], restoring: Sequence[Release]) -> list[Unit]:
     """In an undo. An old rank from before the switch may look alive, and have had its SIGTERM already."""
-    journal, ids = state.journal, {release.id for release in restoring}
+    journal, launches = state.journal, {release.launch for release in restoring}
     assert journal
 
     def is_restored(unit: Unit) -> bool:
-        return unit.release in ids and (journal.undoing or (unit.started_at or 0) > journal.began_at)
+        if state.beside:
+            return unit.is_of(state.beside.plan)
+        again = journal.undoing or (unit.started_at or 0) > journal.began_at
+        return (unit.release, unit.fingerprint) in launches and again
 
     return [unit for unit in units if not is_restored(unit)]
 
@@ -65,6 +69,41 @@ def to_start(state: ServiceState, units: Sequence[Unit]) -> tuple[Action, Releas
     if state.journal and (is_up(state, units) or not state.current):
         return state.journal.action, state.journal.target
     return "start", current_release(state)
+
+
+class Following(Enum):
+    """How a replica comes to run what the first one does."""
+
+    START = auto()
+    """Its record names that release already, as the current one or in a switch that can be finished."""
+    GO_BACK = auto()
+    PLAN = auto()
+
+
+def how_to_follow(state: ServiceState, units: Sequence[Unit], first: Release, deploying: bool) -> Following:
+    finishes = is_up(state, units)
+    if is_in_step(state.pending if finishes else state.current, first) and (finishes or not deploying):
+        return Following.START
+    return Following.GO_BACK if runs_as(state.previous, first) and not deploying else Following.PLAN
+
+
+def before_the_rollout(first: ServiceState, others: Iterable[ServiceState]) -> ServiceState | None:
+    """What the first replica's record was, if a deploy has passed it and has yet to reach some others."""
+    old = first.previous
+    changes = [event.outcome for event in first.history if event.is_success and event.outcome != "started"]
+    if changes[-1:] != ["deployed"] or not old:
+        return None
+    behind = any(each.serving and each.serving.id == old.id for each in others)
+    return first.changed(current=old, previous=None) if behind else None
+
+
+def was_given_up(release: Release, states: Iterable[ServiceState]) -> bool:
+    """Whether these replicas' records show that its deploy failed at one of them, or was cancelled."""
+    return any(
+        (state.journal and state.journal.undoing and state.journal.target.id == release.id)
+        or any(event.action == "deploy" and event.release == release.id for event in state.history)
+        for state in states
+    )
 
 
 def to_roll_back_to(state: ServiceState) -> Release:

@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from preheat.errors import Interrupted, LeaseLost, PreheatError
 from preheat.nodes.units import Unit
 from preheat.progress import Progress, Report
-from preheat.ranks.teardown import drain, retire
+from preheat.ranks.teardown import retire
+from preheat.rollout.draining import Draining
 from preheat.rollout.journal import event
+from preheat.rollout.routing import Traffic, try_to_steer
 from preheat.rollout.switch import Switch
 from preheat.spec.tuning import Boot
 from preheat.state.condition import Condition, judge
 from preheat.state.hold import Hold
+from preheat.state.replicas import replicas_of
 from preheat.state.survey import Survey, accounts_for
 
 
@@ -20,6 +23,12 @@ def nodes_to_stop_on(surveyed: Survey, service: str) -> list[str]:
     """It needs no node of its record, so one that is down does not stand in the way."""
     state = surveyed.known(service)
     return [unit.node for unit in surveyed.units_of(service) if not accounts_for(state, unit)]
+
+
+def close_routes(hold: Hold, report: Report) -> None:
+    """Of all replicas at once, so that none goes on taking requests while another drains."""
+    for name in replicas_of(hold.surveyed, hold.service):
+        try_to_steer(hold.fleet, hold.state(name), Traffic.NONE, report)
 
 
 def stop_service(switch: Switch, report: Report) -> None:
@@ -32,8 +41,10 @@ def stop_service(switch: Switch, report: Report) -> None:
     planned = [name for each in (state.serving, state.pending) if each for name in each.plan.nodes]
     nodes = list(dict.fromkeys([*planned, *state.unstopped, *(unit.node for unit in units)]))
     switch.begin_stop(nodes)
-    if state.serving and hold.surveyed.runs(state.serving):
-        drain(hold, state.serving.plan, report)
+    try_to_steer(hold.fleet, switch.state, Traffic.NONE, report)
+    for release in filter(None, (state.outgoing, state.serving)):
+        if hold.surveyed.runs(release):
+            Draining(hold, release).wait(report)
     left = _remove(hold, units, nodes, report)
     why = "; ".join(f"{name}: {error.message}" for name, error in left.items())
     said = hold.fleet.secrets.scrub(f"its ranks on {', '.join(left)} could not be stopped ({why})")
@@ -53,9 +64,14 @@ def stop_service(switch: Switch, report: Report) -> None:
 
 def clear_leftovers(switch: Switch, report: Report) -> None:
     """Remove the ranks that were left on a node while it was away, and finish a stop that missed it."""
-    hold = switch.hold
+    hold, outgoing = switch.hold, switch.state.outgoing
     found = judge(hold.surveyed, hold.service)
-    units = [unit for unit in found.leftovers if not hold.trouble_with(unit.node)]
+    switch.hand_over(report)
+    units = [
+        unit
+        for unit in found.leftovers
+        if not (hold.trouble_with(unit.node) or (outgoing and unit.is_of(outgoing.plan)))
+    ]
     if units:
         where = ", ".join(f"rank {unit.label} on {unit.node}" for unit in units)
         report(Progress(f"removing what was left behind: {where}", warning=True))

@@ -13,11 +13,13 @@ from preheat.planning.pins import ModelPin
 from preheat.planning.plan import Plan
 from preheat.progress import Progress, Report
 from preheat.ranks.takeover import start_container, stop_container
-from preheat.ranks.teardown import await_free_gpus, drain, retire
+from preheat.ranks.teardown import await_free_gpus, retire
 from preheat.rollout import journal, recovery
 from preheat.rollout.attempts import BootAttempts
-from preheat.rollout.change import Change, stamped
+from preheat.rollout.change import Change, cautions, stamped
+from preheat.rollout.draining import Draining, see_out
 from preheat.rollout.recovery import Step
+from preheat.rollout.routing import Traffic, hold_requests, paused, route, route_ungated, steer
 from preheat.rollout.undo import start_ungated
 from preheat.spec.sources import LoadedRecipe
 from preheat.state import ledger
@@ -25,6 +27,7 @@ from preheat.state.api_key import KEY_CHANGES, drop_kept_key, keep_key, key_chan
 from preheat.state.condition import assess, judge
 from preheat.state.hold import Hold
 from preheat.state.records import Event, Journal, Outage, Rejection, Release, ServiceState
+from preheat.state.replicas import replicas_of
 from preheat.state.serving import Effort, is_serving
 
 ENDINGS = {"deploy": "deployed", "rollback": "rolled_back", "start": "started"}
@@ -53,9 +56,9 @@ class Switch:
 
     def step_for(self, wanted: Plan | None) -> Step:
         state, units = self.state, self.hold.surveyed.units
-        answering = bool(
-            wanted and state.pending and recovery.is_up(state, units) and self.answers(state.pending)
-        )
+        # Clients reach ranks that have not been gated only where they took the old ones' address.
+        exposed = state.pending if wanted and not (state.beside or self.hold.fleet.cluster.gateway) else None
+        answering = bool(exposed and recovery.is_up(state, units) and self.answers(exposed))
         return recovery.next_step(state, units, wanted, answering)
 
     def to_undo(self, wanted: Plan | None) -> list[str]:
@@ -67,7 +70,7 @@ class Switch:
         """The old ranks are started and not waited for, so they boot while this run does its slow work."""
         action = self._journal(service).action
         report(Progress(f"undoing an interrupted {action} of {service}", warning=True))
-        self._turn_back(service, report)
+        route_ungated(self.hold, self._turn_back(service, report), report)
         if service not in self.hold.state(service).to_restore:
             self._close(service, "failed", f"the {action} was interrupted, and was undone")
         self.hold.look_again()
@@ -102,19 +105,21 @@ class Switch:
         """The recorded release was found broken. It is not drained, and its downtime counts from then."""
         self._outage = self._outage or outage
 
-    def retune(self, plan: Plan, recipe: LoadedRecipe, models: Sequence[ModelPin] = ()) -> Release:
+    def retune(
+        self, plan: Plan, recipe: LoadedRecipe, models: Sequence[ModelPin] = (), release_id: str | None = None
+    ) -> Release:
         """Keep the settings that relaunch nothing, such as deadlines, with the release that serves."""
         current = recovery.current_release(self.state)
         plan = plan.with_key_hash(current.plan.api.key_hash or plan.api.key_hash)
         # An older release has no pins for the tokenizers and adapters that this plan names by path.
         pins = current.pins.model_copy(update={"models": tuple(models) or current.pins.models})
-        release = stamped(
-            current.model_copy(update={"plan": plan, "recipe": recipe, "pins": pins}), self.hold
-        )
-        state, stored = self.state.changed(current=release), self.hold.surveyed.copies_of(self.hold.service)
+        settings = {"plan": plan, "recipe": recipe, "pins": pins, "id": release_id or current.id}
+        release = stamped(current.model_copy(update=settings), self.hold)
+        state, stored = journal.retuned(self.state, release), self.hold.surveyed.copies_of(self.hold.service)
         text = state.model_dump_json()
         if not all(any(copy.model_dump_json() == text for copy in copies) for copies in stored.values()):
             self.hold.save(state, essential=(plan, recipe) != (current.plan, current.recipe))
+            steer(self.hold.fleet, self.state, Traffic.SERVE)
         return release
 
     # The way there.
@@ -130,27 +135,34 @@ class Switch:
             self._begun, self._outage_observed = True, not self.answers(pending)
             target = target.model_copy(update={"id": pending.id, "created_at": pending.created_at})
         else:
-            self._stop_old(change, target, report)
-        return BootAttempts(
-            self.hold, target, bounded=change.action == "deploy", inherited=change.inherited_cache
-        )
+            self.hand_over(report, vital=True)
+            (self._make_way if change.beside else self._stop_old)(change, target, report)
+        for said in cautions(self.hold.fleet.cluster, self.state.serving, target):
+            report(Progress(said, warning=True))
+        bounded = change.action == "deploy" and not self.state.beside
+        return BootAttempts(self.hold, target, bounded=bounded, inherited=change.inherited_cache)
 
     def commit(self, boot: BootAttempts) -> Event:
         """Record a release that has passed every gate. One write does it, and the rest follows."""
         state, release, opened = self.state, boot.release, self._journal(self.hold.service)
-        because, rekeyed = (self._change.because, self._change.key_change) if self._change else (None, None)
+        change = self._change or Change(opened.action, release)
         others = [self.hold.state(name) for name in opened.restore if name != state.service]
         ending = journal.event(
-            ENDINGS[opened.action], release, because, key_change=rekeyed, **self._downtime(boot)
+            ENDINGS[opened.action],
+            release,
+            change.because,
+            key_change=change.key_change,
+            **self._downtime(boot),
         )
         # A restart has no other release to go back to. Its ranks stay, for the next run to record.
-        restart = state.serving is not None and state.serving.id == release.id
+        restart = state.serving is not None and state.serving.launch == release.launch
         if not restart:
             ledger.archive(self.hold.nodes, release)
         replaced = {other.service: other.seq for other in others}
-        recorded = journal.committed(state, release, ending, replaced, because)
+        recorded = journal.committed(state, release, ending, replaced, change.because, change.as_before)
         if not self.hold.save(recorded, essential=not restart):
             return recorded.history[-1]
+        self._outage, self._outage_observed = None, True
         with contextlib.suppress(LeaseLost):
             for other in others:
                 stopped = journal.event("stopped", other.current, f"replaced by {state.service}")
@@ -159,6 +171,21 @@ class Switch:
                 )
         self._drop_keys([state, *others])
         return recorded.history[-1]
+
+    def hand_over(self, report: Report, *, vital: bool = False) -> None:
+        """Give the current release the traffic. The outgoing one finishes its requests, and is removed."""
+        outgoing = self.state.outgoing
+        if outgoing and route(self.hold, [self.hold.service], report, vital=vital):
+            see_out(self.hold, outgoing, report)
+            self.hold.save(self.state.changed(outgoing=None), essential=False)
+
+    def _make_way(self, change: Change, target: Release, report: Report) -> None:
+        """Nothing stops. The journal is for a later run, which may have to finish or remove the ranks."""
+        opened = Journal(action=change.action, target=target, began_at=time.time(), beside=True)
+        together(target.plan.nodes, self.hold.node)
+        self.hold.save(journal.begun(self.state, opened, None))
+        self._begun, self._turned_back = True, False
+        report(Progress("the old release goes on serving while the new one boots"))
 
     def _stop_old(self, change: Change, target: Release, report: Report) -> None:
         hold, state = self.hold, self.state
@@ -169,26 +196,17 @@ class Switch:
         working = [
             each for each in old if hold.surveyed.runs(each) and not (outage and each is state.serving)
         ]
-        together(working, lambda release: drain(hold, release.plan, report))
-        still_down = state.journal and not any(map(self.answers, [*old, state.journal.target]))
-        spent = (target.id, state.current.id if change.because and state.current else None)
-        opened = Journal(
-            action=change.action,
-            target=target,
-            began_at=state.journal.began_at if state.journal and still_down else time.time(),
-            restore=tuple(release.plan.service for release in old if release.id not in spent),
-            taken_over=change.foreign,
-        )
-        units = hold.units(services)
-        together(target.plan.nodes, hold.node)
-        for release in old:
-            keep_key(hold.nodes, release, hold.fleet.secrets)
-        # The hash of a key may be known only from the ranks, if an earlier preheat wrote the record.
-        for other in (hold.state(release.plan.service) for release in old if release.plan.api.key_hash):
-            if other.service != hold.service:
-                hold.save(other, essential=False)
-        hold.save(journal.begun(state, opened, outage and self._scrubbed(outage)))
-        self._begun, self._turned_back = True, False
+        # A neighbour's boot on a shared GPU is waited out now, while the old release still serves.
+        with hold.booting(target.plan, report):
+            drains = [Draining(hold, release) for release in working]
+        with paused(hold.fleet, [release.plan.service for release in working]):
+            together(drains, lambda each: each.wait(report))
+            units = hold.units(services)
+            self._write_journal(change, target, old, outage)
+        # The new ranks may take the old ones' address, so a deploy must not go on with the route open.
+        hold_requests(hold, old, report, vital=change.action == "deploy")
+        # On a slow link the pause may have lapsed.
+        together(drains, lambda each: each.wait_for_the_gateway(report))
         grace = max(release.plan.boot.stop_timeout for release in old or [target])
         report(Progress("stopping the old ranks" if units or change.foreign else "nothing was running"))
         together(
@@ -197,6 +215,30 @@ class Switch:
         retire(hold, units, grace, report)
         if units or change.foreign:
             await_free_gpus(hold, target.plan, report)
+
+    def _write_journal(
+        self, change: Change, target: Release, old: Sequence[Release], outage: Outage | None
+    ) -> None:
+        hold, state = self.hold, self.state
+        still_down = state.journal and not any(map(self.answers, [*old, state.journal.target]))
+        spent = (target.launch, state.current.launch if change.because and state.current else None)
+        opened = Journal(
+            action=change.action,
+            target=target,
+            began_at=state.journal.began_at if state.journal and still_down else time.time(),
+            restore=tuple(release.plan.service for release in old if release.launch not in spent),
+            taken_over=change.foreign,
+        )
+        together(target.plan.nodes, hold.node)
+        for release in old:
+            keep_key(hold.nodes, release, hold.fleet.secrets)
+        # The hash of a key may be known only from the ranks, if an earlier preheat wrote the record.
+        for other in (hold.state(release.plan.service) for release in old if release.plan.api.key_hash):
+            if other.service != hold.service:
+                hold.save(other, essential=False)
+        stranded = bool(state.pending and any(map(hold.trouble_with, state.pending.plan.nodes)))
+        hold.save(journal.begun(state, opened, outage and self._scrubbed(outage), stranded))
+        self._begun, self._turned_back = True, False
 
     # The way back.
 
@@ -226,8 +268,9 @@ class Switch:
         self, boots: Sequence[BootAttempts], message: str, blameless: bool = False
     ) -> dict[str, Any]:
         """End an undo whose releases have passed their gates. Returns the downtime's fields."""
-        downtime = max(map(self._downtime, boots), key=lambda fields: fields.get("downtime_s", 0), default={})
-        outcome = "rolled_back" if self.stopped_something else "failed"
+        spared = journal.downtime(self.state, None)
+        downtime = max(map(self._downtime, boots), key=lambda each: each.get("downtime_s", 0), default=spared)
+        outcome = "rolled_back" if self.stopped_something or self.state.beside else "failed"
         back = any(boot.plan.service == self.hold.service for boot in boots)
         self._close(self.hold.service, outcome, message, restored=back, blameless=blameless, **downtime)
         states = [self.hold.state(boot.plan.service) for boot in boots]
@@ -248,10 +291,11 @@ class Switch:
         state = self.state
         # Ranks of the recorded release itself are the way back already.
         if not (state.journal and self.must_undo) or (
-            state.serving and state.serving.id == state.journal.target.id
+            state.serving and state.serving.launch == state.journal.target.launch
         ):
             return False
         started = self._turn_back(state.service, report)
+        route_ungated(self.hold, started, report)
         if state.service not in state.to_restore:
             self._close(state.service, "failed", f"the {state.journal.action} was interrupted")
         return bool(started)
@@ -262,6 +306,10 @@ class Switch:
         if service == hold.service:
             self._begun = self._turned_back = True
         leaving = recovery.to_remove(hold.state(service), hold.units([service, *opened.restore]), old)
+        if not opened.undoing:
+            # A run that was killed just after the journal's write has left the old ranks their clients.
+            hold_requests(hold, old, report)
+            together(old, lambda release: Draining(hold, release).wait_for_the_gateway(report))
         retire(hold, leaving, 0, report)
         if not opened.undoing:
             hold.save(journal.undoing(hold.state(service)), essential=False)
@@ -289,6 +337,15 @@ class Switch:
         settled = settled and self.hold.whole
         self.hold.save(journal.undone(state, ending, restored=restored, settled=settled), essential=False)
 
+    def note_failed_replica(self, message: str, old: Release) -> None:
+        """On the first replica's record, whose current release another replica could not take."""
+        state, said = self.state, self.hold.fleet.secrets.scrub(message)
+        release = recovery.current_release(state)
+        if release.id == old.id:
+            return
+        others = map(self.hold.state, replicas_of(self.hold.surveyed, state.service)[1:])
+        self.hold.save(journal.failed_elsewhere(state, release, old, others, said), essential=False)
+
     # A stop.
 
     def begin_stop(self, nodes: Sequence[str]) -> None:
@@ -299,7 +356,7 @@ class Switch:
         """A switch that was under way is undone, for the sake of what it displaced."""
         if self.state.journal and not self.state.serving:
             said = f"the {self.state.journal.action} was interrupted, and was undone"
-            self._turn_back(self.hold.service, report)
+            route_ungated(self.hold, self._turn_back(self.hold.service, report), report)
             self._close(self.hold.service, "failed", said)
         self._drop_keys([self.state])
         self.hold.save(journal.stopping(self.state, unstopped).changed(ending), essential=False)

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 
 from preheat.errors import InputError
 from preheat.record import Record
+from preheat.spec.gateway import Gateway
 from preheat.spec.hardware import HARDWARE, HardwareName
 from preheat.spec.recipe import check_references
 from preheat.spec.suggest import suggestion
@@ -172,11 +173,14 @@ class Cluster(Table):
     """The node that builds images, for the nodes that have its architecture."""
     gpus_per_node: Count | None = None
     """For nodes with more or fewer GPUs than the hardware table gives, or to fix a count that is detected."""
+    share_nodes: bool = Field(default=False, exclude_if=lambda share: not share)
+    """A service takes only the GPUs that it needs, and [shares](gateway.md#shared-nodes) the rest."""
     env: Env = Field(default_factory=dict)
     """Variables for every rank, as in a recipe. The recipe's win."""
     ssh: Ssh = Field(default_factory=Ssh)
     nccl: Nccl = Field(default_factory=Nccl)
     docker: Docker = Field(default_factory=Docker)
+    gateway: Gateway | None = Field(default=None, exclude_if=_absent)
     nodes: Annotated[tuple[NodeEntry, ...], Field(min_length=1)]
 
     @model_validator(mode="before")
@@ -203,9 +207,10 @@ class Cluster(Table):
         for name, count in Counter(node.name for node in self.nodes).items():
             if count > 1:
                 raise ValueError(f"nodes: {count} nodes are called {name}; give each its own name")
-        if self.build_node and self.build_node not in self.node_names:
-            advice = suggestion(self.build_node, self.node_names)
-            raise ValueError(f"build_node: there is no node called {self.build_node}; {advice}")
+        for key, named in (("build_node", self.build_node), ("gateway.node", self.gateway_node)):
+            if named and named not in self.node_names:
+                advice = suggestion(named, self.node_names)
+                raise ValueError(f"{key}: there is no node called {named}; {advice}")
         first_names: dict[tuple[object, ...], str] = {}
         for node in map(self._merged, self.nodes):
             first = first_names.setdefault((node.host, node.ssh.port, node.data_dir), node.name)
@@ -217,6 +222,10 @@ class Cluster(Table):
     @property
     def node_names(self) -> tuple[str, ...]:
         return tuple(node.name for node in self.nodes)
+
+    @property
+    def gateway_node(self) -> str | None:
+        return (self.gateway.node or self.nodes[0].name) if self.gateway else None
 
     def node(self, name: str) -> NodeSettings:
         for node in self.nodes:

@@ -7,7 +7,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -162,4 +162,12 @@ def _unknown_key(model: type[BaseModel], place: list[str]) -> str:
     keys = [field.alias or name for name, field in table.model_fields.items()]
     if match := nearest(key, keys):
         return f"unknown key; did you mean {match}?"
+    homes = [
+        f"[{'.'.join([*above, name])}]"
+        for name, field in table.model_fields.items()
+        if get_origin(field.annotation) is not tuple
+        and any(key in inner.model_fields for inner in tables_in(field.annotation))
+    ]
+    if homes:
+        return f"unknown key here; it belongs in {' or '.join(homes)}"
     return f"unknown key; the keys here are {', '.join(keys)}"

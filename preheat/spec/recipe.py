@@ -14,7 +14,7 @@ from preheat.spec.hardware import HardwareName
 from preheat.spec.structure import settle
 from preheat.spec.suggest import suggestion
 from preheat.spec.table import Table
-from preheat.spec.tuning import Benchmark, Boot, Cache, Warmup
+from preheat.spec.tuning import Benchmark, Boot, Cache, Rollout, Warmup
 from preheat.spec.values import (
     CONTROL_CHARACTER,
     ContainerPath,
@@ -30,6 +30,7 @@ from preheat.spec.values import (
 )
 from preheat.spec.vocabulary import vocabulary_of
 
+MOST_REPLICAS = 256
 REFERABLE = (
     *("engine", "name", "model", "parent_model", "docker_image", "docker_image_dir", "model_mount"),
     *("required_nodes", "tensor_parallel_size", "pipeline_parallel_size", "distributed_backend"),
@@ -69,6 +70,9 @@ def _image(reference: str) -> str:
     return reference
 
 
+Image = Annotated[Line, AfterValidator(_image)]
+
+
 def _folder_name(name: str) -> str:
     if "/" in name or name in (".", ".."):
         raise ValueError(f"{name!r} should be the name of a folder in docker-images/, not a path")
@@ -83,6 +87,10 @@ def _size(size: str) -> str:
 
 def _title(name: str) -> str:
     return CONTROL_CHARACTER.sub(" ", name).strip()
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name.strip() for name in names))
 
 
 def _lower(value: object) -> object:
@@ -137,7 +145,7 @@ class Recipe(Table):
     """The model that this one was made from. It is never fetched."""
     model_mount: ContainerPath | None = None
     """The snapshot appears at this container path as real files, and is passed as the model."""
-    docker_image: Annotated[Line, AfterValidator(_image)] | None = None
+    docker_image: Image | None = None
     """The image. The `process` runtime needs none."""
     docker_image_dir: Annotated[Line, AfterValidator(_folder_name)] | None = None
     """Builds the image from the `build.sh` or Dockerfile in `docker-images/NAME`, beside or above it."""
@@ -154,7 +162,17 @@ class Recipe(Table):
     host: Line | None = None
     """The address to listen on. By default `0.0.0.0`."""
     port: Port | None = None
-    """By default the [engine's own](#engines), or 8000 for a router."""
+    """By default the [engine's own](#engines), or 8000 for a router. On shared nodes, a free one."""
+    gpu_memory_gb: Annotated[float, Field(gt=0)] | None = Field(default=None, exclude_if=lambda gb: not gb)
+    """On [shared nodes](gateway.md#shared-nodes), take this much of each of its GPUs, and share them."""
+    replicas: Annotated[Count, Field(le=MOST_REPLICAS)] = Field(
+        default=1, exclude_if=lambda count: count == 1
+    )
+    """How many copies to run."""
+    aliases: Annotated[tuple[Line, ...], AfterValidator(_distinct)] = Field(
+        default=(), exclude_if=lambda names: not names
+    )
+    """More names for the model at the gateway."""
     entrypoint: Command | None = None
     """The engine's command. By default the image's own, or the engine's usual one if the image has none."""
     args: Args = ()
@@ -168,6 +186,7 @@ class Recipe(Table):
     warmup: Warmup = Field(default_factory=Warmup)
     benchmark: Benchmark = Field(default_factory=Benchmark)
     cache: Cache = Field(default_factory=Cache)
+    rollout: Rollout = Field(default_factory=Rollout, exclude_if=lambda rollout: rollout == Rollout())
     prefill: Groups = ()
     decode: Groups = ()
     disaggregation: Disaggregation | None = None

@@ -124,7 +124,13 @@ class ServeFile(Table):
     work_pool: Line | None = None
     """Leave the runs to this pool's workers."""
     max_runs: Count = 16
-    """How many runs this process executes at once."""
+    """How many runs this process executes at once. By default at least four more than it has services."""
     webhook: Webhook | None = None
     notify: tuple[Notify, ...] = ()
     services: tuple[Service, ...] = ()
+
+    @property
+    def run_limit(self) -> int:
+        """A boot keeps its run for a long time, and must leave room for the others' supervision."""
+        given = "max_runs" in self.model_fields_set
+        return self.max_runs if given else max(self.max_runs, len(self.services) + 4)

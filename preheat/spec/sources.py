@@ -62,6 +62,8 @@ def load_recipe(
         table, warnings = read_toml(path)
         if {"nodes", "hardware"} <= set(table) and "engine" not in table:
             raise InputError(f"{path}: this is a cluster file, not a recipe", hint="Name it with --cluster.")
+        for key in filter(table.__contains__, ("gateway", "share_nodes")):
+            raise InputError(f"{path}: {key}: it belongs in the cluster file, not in a recipe")
     recipe = validated(Recipe, table, path)
     if sets or env or image is not None:
         recipe = overridden(recipe, sets, env, image)

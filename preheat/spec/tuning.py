@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from preheat.spec.gates import Benchmark, Warmup
 from preheat.spec.table import Table
 from preheat.spec.values import Count, Deadline, Seconds
 
-__all__ = ["Benchmark", "Boot", "Cache", "Warmup"]
+__all__ = ["Benchmark", "Boot", "Cache", "Rollout", "Warmup"]
 
 
 class Boot(Table):
@@ -39,3 +41,12 @@ class Cache(Table):
 
     inherit: bool = False
     """Start a new image's cache from a copy of the previous release's."""
+
+
+class Rollout(Table):
+    """How a new release [takes the place](gateway.md#changes) of the old one."""
+
+    overlap: Literal["auto", "never"] = "auto"
+    """`auto` boots it beside the old one where there is room. `never` stops the old one first."""
+    linger: Seconds = 1800.0
+    """How long the old one may go on finishing its requests, once the new one beside it has the traffic."""

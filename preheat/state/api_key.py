@@ -43,9 +43,16 @@ def key_change(old: Api, new: Api) -> KeyChange | None:
     return "changed" if old.key_hash and new.key_hash and old.key_hash != new.key_hash else None
 
 
-def with_keys(fleet: Fleet, surveyed: Survey, service: str, others: Iterable[str] = ()) -> Survey:
-    """Have the run's secrets hold what these services need. A record with no hash is given one."""
+def with_keys(
+    fleet: Fleet, surveyed: Survey, service: str, others: Iterable[str] = (), first: str | None = None
+) -> Survey:
+    """Have the run's secrets hold what these services need. A record with no hash is given one.
+
+    A replica that has no record yet uses the credentials of the `first`.
+    """
     state = surveyed.state(service)
+    if not state.releases and first:
+        state = surveyed.state(first)
     last = state.current or state.pending
     fleet.secrets.inherit(last.credentials if last else None)
     states = dict(surveyed.states)

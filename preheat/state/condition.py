@@ -11,6 +11,7 @@ from typing import Literal
 from preheat.nodes.fleet import Fleet
 from preheat.nodes.units import Unit
 from preheat.state.records import Outage, Release, ServiceState
+from preheat.state.replicas import service_of
 from preheat.state.serving import Effort, Liveness, is_serving
 from preheat.state.survey import Survey, accounts_for
 
@@ -129,9 +130,9 @@ def _in_a_switch(surveyed: Survey, state: ServiceState, action: str) -> Assessme
     launched = any(
         unit.fingerprint == state.pending.plan.fingerprint for unit in surveyed.units_of(state.service)
     )
-    release = state.pending if launched else state.current or state.pending
+    release = state.beside or (state.pending if launched else state.current or state.pending)
     ranks = ranks_of(surveyed, release)
-    if holder := next((each for each in surveyed.leases.values() if each.service == state.service), None):
+    if holder := surveyed.holder_of(service_of(surveyed, state.service)):
         return Assessment(Condition.CHANGING, f"by {holder}", state, release, ranks)
     return Assessment(Condition.INTERRUPTED, f"a {action} was interrupted", state, release, ranks)
 

@@ -14,6 +14,7 @@ from preheat.nodes.units import Unit
 from preheat.spec.cluster import Cluster
 from preheat.state.lease import Holder, holder_of
 from preheat.state.ledger import NodeRecords, read_records
+from preheat.state.shared_lease import ServiceLease, leases_on
 
 _ENDS_THE_RUN = (Refused, Interrupted, LeaseLost)
 
@@ -28,6 +29,7 @@ class NodeView:
     error: PreheatError | None = None
     late: bool = False
     """The survey went on without waiting for it to answer or fail."""
+    service_leases: tuple[ServiceLease, ...] = ()
 
 
 class _Late(NodeUnreachable):
@@ -39,17 +41,17 @@ class Query:
 
     def __init__(self, node: Node, cluster: Cluster) -> None:
         self._name = node.name
-        self.records = in_background(lambda: _records(node, cluster.name))
+        self.records = in_background(lambda: _records(node, cluster))
         self.ranks = in_background(lambda: runtime_of(node, cluster.runtime).units())
 
     def view(self) -> NodeView:
         """With what has come so far."""
         if error := self._trouble(self.records, "the node"):
             return NodeView(error=error, late=isinstance(error, _Late))
-        stored, holder = self.records.result()
+        stored, holder, leases = self.records.result()
         error = self._trouble(self.ranks, "Docker")
         units = () if error else tuple(self.ranks.result())
-        return NodeView(stored, holder, units, error, isinstance(error, _Late))
+        return NodeView(stored, holder, units, error, isinstance(error, _Late), leases)
 
     def _trouble(self, future: Future[Any], who: str) -> PreheatError | None:
         if not future.done():
@@ -61,6 +63,12 @@ class Query:
         raise error
 
 
-def _records(node: Node, cluster: str) -> tuple[NodeRecords, Holder | None]:
-    stored, holder = read_records(node, cluster), holder_of(node)
-    return stored, holder if holder and not holder.is_dead else None
+def _records(node: Node, cluster: Cluster) -> tuple[NodeRecords, Holder | None, tuple[ServiceLease, ...]]:
+    if cluster.share_nodes:
+        # A run that ends between two reads must be seen in its reservation or in its record.
+        _, before = leases_on(node)
+        stored, (holder, after) = read_records(node, cluster.name), leases_on(node)
+        leases = {each.service: each for each in (*before, *after)}
+    else:
+        stored, holder, leases = read_records(node, cluster.name), holder_of(node), {}
+    return stored, holder if holder and not holder.is_dead else None, tuple(leases.values())

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from typing import Any, Literal, Self
 
+from pydantic import Field
+
 from preheat.planning.pins import Pins
 from preheat.planning.plan import Plan
 from preheat.record import Record
@@ -33,6 +35,8 @@ class Release(Record):
     """By name. A node is known by its id, so the cluster file may call it something else."""
     credentials: str | None = None
     """The credentials block that it was started with."""
+    replica_of: str | None = Field(default=None, exclude_if=lambda service: not service)
+    """For each replica but the first: its service. All of them have the same `id`."""
 
     @classmethod
     def of(cls, plan: Plan, pins: Pins, recipe: LoadedRecipe) -> Self:
@@ -42,6 +46,11 @@ class Release(Record):
 
     def with_key_hash(self, key_hash: str | None) -> Self:
         return self.model_copy(update={"plan": self.plan.with_key_hash(key_hash)})
+
+    @property
+    def launch(self) -> tuple[str, str]:
+        """What its ranks' labels say. A release that is moved keeps its id, and gets another fingerprint."""
+        return self.id, self.plan.fingerprint
 
     @property
     def image_digest(self) -> str | None:
@@ -69,6 +78,8 @@ class Journal(Record):
     taken_over: tuple[ForeignContainer, ...] = ()
     undoing: bool = False
     """The target's ranks are gone. Any that run now are the old release's, and have not been gated."""
+    beside: bool = Field(default=False, exclude_if=lambda beside: not beside)
+    """Nothing was stopped: the current release serves while the target boots."""
 
 
 class Rejection(Record):
@@ -128,6 +139,8 @@ class ServiceState(Record):
     """The nodes on which a stop has yet to be carried out."""
     replaced: dict[str, int] = {}  # noqa: RUF012
     """The services that the current release displaced, with the `seq` up to which that stops them."""
+    outgoing: Release | None = Field(default=None, exclude_if=lambda release: not release)
+    """The release that the current one booted beside, until its ranks are gone."""
 
     @property
     def serving(self) -> Release | None:
@@ -136,8 +149,13 @@ class ServiceState(Record):
 
     @property
     def releases(self) -> tuple[Release, ...]:
-        """Every release that may have to be started again."""
-        return tuple(release for release in (self.current, self.previous, self.pending) if release)
+        """Every release that may have to be started again, or that may still run."""
+        return tuple(filter(None, (self.current, self.previous, self.pending, self.outgoing)))
+
+    @property
+    def beside(self) -> Release | None:
+        """The release that goes on serving during a switch."""
+        return self.serving if self.journal and self.journal.beside else None
 
     @property
     def pending(self) -> Release | None:
@@ -157,8 +175,9 @@ class ServiceState(Record):
 
     def with_each_release(self, change: Callable[[Release], Release]) -> Self:
         journal = self.journal and self.journal.model_copy(update={"target": change(self.journal.target)})
-        current, previous = (release and change(release) for release in (self.current, self.previous))
-        return self.changed(current=current, previous=previous, journal=journal)
+        held = {"current": self.current, "previous": self.previous, "outgoing": self.outgoing}
+        changed: dict[str, Any] = {name: release and change(release) for name, release in held.items()}
+        return self.changed(journal=journal, **changed)
 
     def changed(self, event: Event | None = None, **fields: Any) -> Self:
         history = (*self.history, event)[-HISTORY_KEPT:] if event else self.history

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from preheat.nodes.units import Unit
+from preheat.planning.allocation import allocation_of
 from preheat.state.records import Release, ServiceState
 
 
@@ -88,6 +89,8 @@ def _with_names(release: Release, names: Mapping[str, str]) -> Release:
             "former_names": {new: old for new, old in former.items() if new != old},
         }
     )
+    if plan.allocation:
+        plan = plan.model_copy(update={"allocation": allocation_of(plan)})
     if pins.image and pins.image.holder and pins.image.holder in names:
         image = pins.image.model_copy(update={"holder": names[pins.image.holder]})
         pins = pins.model_copy(update={"image": image})

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from preheat.errors import InputError, NodeUnreachable, PreheatError, Refused
 from preheat.nodes.fleet import Fleet
 from preheat.nodes.units import Unit
+from preheat.planning.allocation import Allocation
 from preheat.planning.names import slug
 from preheat.planning.plan import RankSpec
 from preheat.state.lease import Holder
@@ -18,6 +19,7 @@ from preheat.state.merging import with_displaced_stopped
 from preheat.state.node_view import NodeView, Query
 from preheat.state.records import Release, ServiceState
 from preheat.state.renames import Machines, under_present_names
+from preheat.state.shared_lease import ServiceLease, reservations
 
 # How long a node that the service does not use is waited for. Its records may be the newest, so they get
 # as long as SSH takes to give up. Its ranks matter little.
@@ -32,11 +34,16 @@ class Survey:
     states: dict[str, ServiceState]
     units: tuple[Unit, ...]
     leases: dict[str, Holder]
+    """By node: the leases of whole nodes."""
     unreachable: dict[str, PreheatError]
     damaged: dict[str, DamagedRecord] = field(default_factory=dict)
     """By the service's slug. Such a service has no state, and the others are not affected."""
     views: Mapping[str, NodeView] = field(default_factory=dict)
     cluster_nodes: tuple[str, ...] = ()
+    holders: dict[str, Holder] = field(default_factory=dict)
+    """By service: the leases on shared nodes."""
+    reserved: dict[str, Allocation] = field(default_factory=dict)
+    """By record: what the runs that hold those have reserved."""
 
     @classmethod
     def of(cls, cluster_nodes: Sequence[str], views: Mapping[str, NodeView]) -> Survey:
@@ -53,9 +60,24 @@ class Survey:
                 states[state.service] = state
             except DamagedRecord as error:
                 damaged[folder] = error
-        return cls(
-            with_displaced_stopped(states), units, leases, unreachable, damaged, views, bare.cluster_nodes
+        shared = [each for view in views.values() for each in view.service_leases if each.live]
+        return replace(
+            bare,
+            states=with_displaced_stopped(states),
+            damaged=damaged,
+            holders={each.service: each.holder for each in shared},
+            reserved=reservations(shared),
         )
+
+    @property
+    def service_leases(self) -> list[ServiceLease]:
+        """One for each node of each, even if it has lapsed."""
+        return [each for view in self.views.values() for each in view.service_leases]
+
+    def holder_of(self, service: str) -> Holder | None:
+        """The run that is at work on a service, under either kind of lease."""
+        whole = (holder for holder in self.leases.values() if holder.service == service)
+        return self.holders.get(service) or next(whole, None)
 
     @property
     def services(self) -> list[str]:
@@ -103,9 +125,8 @@ class Survey:
             return self.sound(service)
         if self.unreachable and not self.services:
             raise next(iter(self.unreachable.values()))
-        there = (
-            f"Its services: {', '.join(self.services)}." if self.services else "Nothing is deployed on it."
-        )
+        names = [name for name in self.services if not any(r.replica_of for r in self.state(name).releases)]
+        there = f"Its services: {', '.join(names)}." if names else "Nothing is deployed on it."
         silent = f" These nodes did not answer: {', '.join(self.unreachable)}." if self.unreachable else ""
         raise InputError(f"the cluster has no service named {service}", hint=there + silent)
 

@@ -1,4 +1,8 @@
-"""The persistent compile cache: whether it is warm, seeding it, and getting a bad one out of the way."""
+"""The persistent compile cache: whether it is warm, seeding it, and getting a bad one out of the way.
+
+Where a plan has an allocation, other ranks may be using the cache. It is then never moved or emptied: the
+service goes on in a cache of its own.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +14,11 @@ from preheat.agent.store import files, jit
 from preheat.errors import Interrupted, NodeUnreachable, PreheatError
 from preheat.nodes.docker_runtime import DockerRuntime
 from preheat.nodes.node import AgentError, Node
+from preheat.nodes.runtime import runtime_of
+from preheat.nodes.units import Unit
 from preheat.progress import Progress, Report
 from preheat.state.records import Release
+from preheat.supply import own_cache
 
 _SLOW_DISK = 900
 
@@ -40,8 +47,11 @@ def inherit(node: Node, release: Release, previous: Release | None, report: Repo
     if not (release.plan.cache.inherit and previous and node.name in previous.plan.nodes):
         return False
     source, cache, image = _cache(node, previous), _cache(node, release), _image(release)
-    if not image or source == cache or not create(node, release):
+    same = previous.plan.layout(node.name).jit_cache == release.plan.layout(node.name).jit_cache
+    if not image or same or not create(node, release):
         return False
+    if release.plan.allocation:
+        cache = own_cache.begin(node, release.plan)
     report(Progress("copying the previous release's compile cache"))
     try:
         DockerRuntime(node).run_as_root(
@@ -58,16 +68,21 @@ def inherit(node: Node, release: Release, previous: Release | None, report: Repo
 
 
 def clear_stale_locks(node: Node, release: Release) -> None:
-    """And autotune results that this release has hung on. Only while no rank runs on the node."""
-    cache = _cache(node, release)
-    stale = node.remote(jit.stale_locks)([cache])
-    stale += node.remote(jit.results_to_retune)(cache, release.plan.fingerprint)
-    if stale:
+    """And autotune results that this release has hung on. Only while none of its ranks runs there."""
+    plan, cache = release.plan, _cache(node, release)
+    results = node.remote(jit.results_to_retune)(cache, plan.fingerprint)
+    if results and plan.allocation and cache == plan.layout(node.name).jit_cache:
+        own_cache.begin(node, plan)
+        always_retune(node, release)
+        return
+    locks = node.remote(jit.stale_locks)([cache])
+    if stale := [*_abandoned(node, release, locks), *results]:
         remove_as_root(node, stale, _image(release))
 
 
 def aside_has_autotune_results(node: Node, release: Release) -> bool:
-    return bool(node.remote(jit.autotune_results, timeout=_SLOW_DISK)(_aside(node, release)))
+    earlier = own_cache.folders(node, release.plan)[:-1] or [_aside(node, release)]
+    return any(map(node.remote(jit.autotune_results, timeout=_SLOW_DISK), earlier))
 
 
 def always_retune(node: Node, release: Release) -> None:
@@ -77,19 +92,27 @@ def always_retune(node: Node, release: Release) -> None:
 
 def set_aside(node: Node, release: Release) -> None:
     """Not removed yet: the release to go back to may share it."""
-    if _exists(node, _cache(node, release)):
+    if release.plan.allocation:
+        own_cache.begin(node, release.plan)
+    elif _exists(node, _cache(node, release)):
         drop_aside(node, release)
         node.remote(jit.move)(_cache(node, release), _aside(node, release))
 
 
 def put_back(node: Node, release: Release) -> None:
-    if _exists(node, _aside(node, release)):
+    if release.plan.allocation:
+        remove_as_root(node, own_cache.folders(node, release.plan)[1:][-1:], _image(release))
+    elif _exists(node, _aside(node, release)):
         remove_as_root(node, [_cache(node, release)], _image(release))
         node.remote(jit.move)(_aside(node, release), _cache(node, release))
 
 
 def drop_aside(node: Node, release: Release) -> None:
-    remove_as_root(node, [_aside(node, release)], _image(release))
+    plan = release.plan
+    if not plan.allocation:
+        remove_as_root(node, [_aside(node, release)], _image(release))
+    elif not any(unit.service == plan.service for unit in _others(node, release)):
+        remove_as_root(node, own_cache.folders(node, plan)[1:-1], _image(release))
 
 
 def remove_as_root(node: Node, paths: Sequence[str], image: str | None) -> list[str]:
@@ -103,13 +126,29 @@ def remove_as_root(node: Node, paths: Sequence[str], image: str | None) -> list[
     return []
 
 
+def _others(node: Node, release: Release) -> list[Unit]:
+    units = runtime_of(node, release.plan.runtime).units()
+    return [unit for unit in units if unit.running and not unit.is_of(release.plan)]
+
+
+def _abandoned(node: Node, release: Release, locks: list[str]) -> list[str]:
+    if not (locks and release.plan.allocation):
+        return locks
+    ranks = [
+        jit.Rank(pid=unit.pid, fingerprint=unit.fingerprint, started_at=unit.started_at or 0)
+        for unit in _others(node, release)
+    ]
+    caches = posixpath.dirname(release.plan.layout(node.name).jit_cache)
+    return node.remote(jit.abandoned)(locks, caches, ranks)
+
+
 def _exists(node: Node, path: str) -> bool:
     folder, name = posixpath.split(path)
     return name in node.remote(files.list_folder)(folder)
 
 
 def _cache(node: Node, release: Release) -> str:
-    return release.plan.layout(node.name).jit_cache
+    return own_cache.in_use(node, release.plan)
 
 
 def _aside(node: Node, release: Release) -> str:

@@ -61,7 +61,7 @@ def resolve_pins(
     ]
     pins = Pins(
         image=pinning.result(),
-        models=tuple(_selected(pin, each, loaded.recipe) for each, pin in found if pin),
+        models=tuple(_selected(pin, each, loaded.recipe, pin in kept.values()) for each, pin in found if pin),
         unpinned=tuple(each.repo for each, pin in found if not pin),
     )
     for progress in told:
@@ -98,8 +98,12 @@ def _cached(
     return checked(ModelPin.model_validate({**named, "commit": newest["commit"], "files": newest["files"]}))
 
 
-def _selected(pin: ModelPin, weights: Weights, recipe: Recipe) -> ModelPin:
+def _selected(pin: ModelPin, weights: Weights, recipe: Recipe, was_kept: bool) -> ModelPin:
     files: list[ModelFile] = sorted((*pin.files, *pin.skipped), key=lambda file: file.path)
-    unread = weight_files(files) if weights.kind == "tokenizer" else unread_files(files, recipe)
+    try:
+        unread = weight_files(files) if weights.kind == "tokenizer" else unread_files(files, recipe, weights)
+    except ValueError as error:
+        hint = "A service stays on its commit. If the file was added since, pass --update-model."
+        raise Refused(f"{pin.repo} at {pin.commit[:12]}: {error}", hint=hint if was_kept else None) from None
     read, skipped = (tuple(file for file in files if (file.path in unread) is out) for out in (False, True))
     return pin.model_copy(update={"files": read, "skipped": skipped})

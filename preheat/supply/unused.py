@@ -80,6 +80,10 @@ def unused_images(node: Node, keep: Sequence[Kept], past: Sequence[Kept] = ()) -
             what = "image " + tag.partition(":")[2].replace("-", ":")[:19]
             found.append(Removable(what=what, size=size, paths=paths, image=tag))
     spools = node.remote(unused.spools)(spools_folder(node))
+    if any(each.plan.allocation for each in keep):
+        # Healing goes on during a prune, and may take up the transfer of an image that is kept.
+        resumable = {each.pins.image.digest.removeprefix("sha256:") for each in keep if each.pins.image}
+        spools = {path: size for path, size in spools.items() if posixpath.basename(path) not in resumable}
     what = "layers of an unfinished image transfer"
     return found + [Removable(what=what, size=size, paths=(path,)) for path, size in spools.items()]
 

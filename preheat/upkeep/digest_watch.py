@@ -53,7 +53,7 @@ def look(fleet: Fleet, service: str) -> Sighting:
         raise next(iter(surveyed.unreachable.values()))
     state = surveyed.sound(service)
     fleet.secrets.inherit(state.current.credentials if state.current else None)
-    if holder := next((each for each in surveyed.leases.values() if each.service == service), None):
+    if holder := surveyed.holder_of(service):
         return Sighting(Sight.LOCKED, f"{holder} is at work on it", state)
     if state.serving is None:
         return Sighting(Sight.SKIPPED, "it is not in service, and a new image does not start it", state)

@@ -16,6 +16,7 @@ from preheat.rollout.outcome import Item
 from preheat.state import ledger
 from preheat.state.records import Release
 from preheat.state.survey import Survey, require_reachable
+from preheat.supply import own_cache
 from preheat.supply.images.local import has_image
 from preheat.supply.jit_cache import remove_as_root
 from preheat.supply.prefetched import awaited_releases
@@ -54,14 +55,26 @@ def needed_releases(fleet: Fleet, surveyed: Survey, *, prefetched: bool) -> list
             f"{service} has ranks but no record of what they need", hint="Stop it, or deploy it again."
         )
     recorded = [release for state in surveyed.states.values() for release in state.releases]
-    return recorded + (awaited_releases(fleet.nodes(), surveyed) if prefetched else [])
+    return [*recorded, *_of_stray_ranks(fleet, surveyed)] + (
+        awaited_releases(fleet.nodes(), surveyed) if prefetched else []
+    )
+
+
+def _of_stray_ranks(fleet: Fleet, surveyed: Survey) -> list[Release]:
+    """A rank that a node kept while it was away runs a release that is only in the archive."""
+    strays = {unit.release for unit in surveyed.units if unit.running and not surveyed.rank_of(unit)}
+    return [release for release in _archived(fleet) if release.id in strays] if strays else []
+
+
+def _archived(fleet: Fleet) -> list[Release]:
+    archives = together(fleet.nodes(), lambda node: ledger.read_of_every_service(node, "releases/*.json"))
+    return list({release.launch: release for found in archives for release in found}.values())
 
 
 def find_leftovers(fleet: Fleet, keep: Sequence[Release]) -> list[Leftover]:
     nodes = fleet.nodes()
     ids = list(filter(None, together(nodes, lambda node: node.remote(records.node_id)(node.data_dir))))
-    archives = together(nodes, lambda node: ledger.read_of_every_service(node, "releases/*.json"))
-    past = list({release.id: release for found in archives for release in found}.values())
+    past = _archived(fleet)
 
     def on(node: Node) -> list[Leftover]:
         found = unused_weights(node, keep, _hf_homes(node, [*keep, *past]), ids, past)
@@ -107,11 +120,12 @@ def _own_folders(node: Node, keep: Sequence[Release]) -> list[Leftover]:
     needed = {
         posixpath.basename(path) for layout in layouts for path in (layout.jit_cache, layout.mods) if path
     }
+    own = {each for release in keep for each in own_cache.names(release.plan)}
     unused = {
         f"{node.data_dir}/{folder}/{name}": f"{kind} {name[:32]}"
         for folder, kind in _OWN_FOLDERS.items()
         for name in node.remote(files.list_folder)(f"{node.data_dir}/{folder}")
-        if name not in needed
+        if name not in needed and name.rpartition(".")[0] not in own
     }
     sizes = node.remote(files.sizes, timeout=900)(list(unused))
     return [

@@ -10,15 +10,19 @@ from enum import StrEnum
 
 from preheat.bench.endpoint import Endpoint
 from preheat.diagnosis.evidence import diagnose_ranks
-from preheat.errors import GateFailed
+from preheat.errors import GateFailed, Refused
 from preheat.nodes.fleet import Fleet, attempts
 from preheat.nodes.node import Node
+from preheat.placement.request import Request
 from preheat.planning.plan import Plan
+from preheat.rollout.placing import lost_nodes, room_for
 from preheat.rollout.recovery import is_up
+from preheat.rollout.routing import Traffic
 from preheat.state.api_key import with_keys
 from preheat.state.condition import Assessment, Condition, judge
 from preheat.state.copies import spread
 from preheat.state.records import Outage, ServiceState
+from preheat.state.replicas import out_of_step, service_of, wanted_replicas
 from preheat.state.serving import Effort, is_serving
 from preheat.state.survey import Survey, survey
 from preheat.supply.weights.delivery import claim_weights
@@ -48,6 +52,9 @@ class Check:
     untidy: bool = False
     """A node that answers has ranks to remove, or a stop to finish."""
     outage: Outage | None = None
+    in_step: tuple[str, ...] = ()
+    """The service's replicas, after the first, that have the first one's release."""
+    out_of_step: tuple[str, ...] = ()
 
 
 def check_service(fleet: Fleet, service: str, homes: Sequence[str] | None) -> Check:
@@ -56,6 +63,8 @@ def check_service(fleet: Fleet, service: str, homes: Sequence[str] | None) -> Ch
     check = _checked(fleet, surveyed, judge(surveyed, service), homes)
     if check.condition is not Verdict.LOCKED:
         _keep_up(fleet, surveyed, check.state)
+    if check.condition is Verdict.UNREACHABLE:
+        return _moved_if_lost(fleet, surveyed, check)
     if check.condition is not Verdict.HEALTHY or check.state.current is None:
         return check
     asked_at = time.time()
@@ -92,9 +101,12 @@ def condition_by_request(fleet: Fleet, plan: Plan) -> tuple[Verdict, str]:
 def verdict_on(surveyed: Survey, found: Assessment, nodes: Sequence[str]) -> tuple[Verdict, str]:
     """With no request sent, so HEALTHY says only that every rank runs."""
     state = found.state
+    service = service_of(surveyed, state.service)
     for node, holder in surveyed.leases.items():
-        if holder.service == state.service or (state.releases and node in nodes):
+        if holder.service == service or (state.releases and node in nodes):
             return Verdict.LOCKED, f"{holder} is at work on {node}"
+    if own := surveyed.holder_of(service):
+        return Verdict.LOCKED, f"{own} is at work on it"
     if _was_stopped(state) and not state.pending:
         return Verdict.STOPPED, "it was stopped on purpose" + (
             f", but {found.reason}" if found.reason else ""
@@ -125,15 +137,40 @@ def _checked(fleet: Fleet, surveyed: Survey, found: Assessment, homes: Sequence[
     names = list(state.nodes or homes or fleet.cluster.node_names)
     waiting = {*(unit.node for unit in found.leftovers), *(() if state.serving else state.unstopped)}
     verdict, reason = verdict_on(surveyed, found, names)
+    service = service_of(surveyed, state.service)
+    others, behind = wanted_replicas(surveyed, service)[1:], out_of_step(surveyed, service)
     return Check(
         verdict,
         reason + _cause(fleet, found) if verdict is Verdict.DOWN else reason,
         state,
         tuple(fleet.nodes(name for name in names if name in fleet.cluster.node_names)),
         stays_stopped=_was_stopped(state) and not is_up(state, surveyed.units),
-        untidy=any(not surveyed.trouble_with(name) and name not in surveyed.leases for name in waiting),
+        untidy=bool(state.outgoing)
+        or any(not surveyed.trouble_with(name) and name not in surveyed.leases for name in waiting),
         outage=found.outage,
+        in_step=tuple(name for name in others if name not in behind),
+        out_of_step=tuple(behind),
     )
+
+
+def _moved_if_lost(fleet: Fleet, surveyed: Survey, check: Check) -> Check:
+    """Behind a gateway its URL stays, so it need not wait for a dead node while others are free."""
+    release = check.state.serving
+    if not (release and lost_nodes(fleet, surveyed, release)):
+        return check
+    try:
+        room_for(fleet, surveyed, release, Request(release.recipe, check.state.service))
+    except Refused as refusal:
+        return replace(check, reason=f"{check.reason}; it cannot move: {refusal.message}")
+    answering = fleet.nodes(name for name in surveyed.views if name not in surveyed.unreachable)
+    return replace(check, condition=Verdict.DOWN, nodes=tuple(answering))
+
+
+def traffic_after(check: Check) -> Traffic | None:
+    """An engine that hangs still accepts connections, so the gateway has to be told."""
+    if check.condition in (Verdict.HEALTHY, Verdict.BUSY):
+        return Traffic.SERVE
+    return {Verdict.DOWN: Traffic.HOLD, Verdict.STOPPED: Traffic.NONE}.get(check.condition)
 
 
 def _cause(fleet: Fleet, found: Assessment) -> str:

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import glob
+import math
 import os
+from typing import TypedDict
 
 from preheat.agent.calls import Call, operation
+from preheat.agent.facts import vitals
 from preheat.agent.store.files import tree_size, write_atomically
 
 _MARKS = ".preheat-passed"
 _AUTOTUNE = ("autotune", "flashinfer_autotune_cache")
+
+
+class Rank(TypedDict):
+    pid: int | None
+    fingerprint: str
+    started_at: float
 
 
 def _retuning(cache: str, mark: str) -> str:
@@ -85,6 +95,29 @@ def stale_locks(call: Call, caches: list[str]) -> list[str]:
         or name == ".ninja_lock"
         or (name == "lock" and (os.path.basename(folder) == "build" or "build.ninja" in names))
     ]
+
+
+@operation
+def abandoned(call: Call, locks: list[str], caches: str, ranks: list[Rank]) -> list[str]:
+    """The locks that none of these running ranks can hold. `caches` is the folder of every compile cache."""
+    since = min((rank["started_at"] for rank in ranks if _may_build(call, caches, rank)), default=math.inf)
+    return [lock for lock in locks if _modified_at(lock, math.inf) < since]
+
+
+def _may_build(call: Call, caches: str, rank: Rank) -> bool:
+    """Until it has passed its gates, and afterwards while it runs a compiler or cannot be seen."""
+    marks = glob.glob(os.path.join(glob.escape(caches), "*", _MARKS, glob.escape(rank["fingerprint"])))
+    if not any(_modified_at(mark, 0) >= rank["started_at"] for mark in marks):
+        return True
+    seen = vitals.sample(call, [rank["pid"] or 0], [], False, False)
+    return seen["compiling"] or not seen["memory_bytes"]
+
+
+def _modified_at(path: str, if_gone: float) -> float:
+    try:
+        return os.path.getmtime(path)
+    except OSError:
+        return if_gone
 
 
 @operation

@@ -37,12 +37,12 @@ class Claimed(TypedDict):
 
 
 @contextlib.contextmanager
-def _locked(path: str) -> Iterator[dict[str, Any]]:
+def locked(path: str) -> Iterator[dict[str, Any]]:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     handle = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
     try:
         fcntl.flock(handle, fcntl.LOCK_EX)
-        before = _decode(os.pread(handle, _SIZE, 0))
+        before = decode(os.pread(handle, _SIZE, 0))
         lease = dict(before)
         yield lease
         if lease != before:
@@ -54,7 +54,7 @@ def _locked(path: str) -> Iterator[dict[str, Any]]:
         os.close(handle)
 
 
-def _decode(data: bytes) -> dict[str, Any]:
+def decode(data: bytes) -> dict[str, Any]:
     try:
         return dict(json.loads(data))
     except (ValueError, TypeError):
@@ -71,7 +71,7 @@ def _connected(lease: dict[str, Any]) -> bool:
     return True
 
 
-def _holding(lease: dict[str, Any]) -> Holding | None:
+def holding_of(lease: dict[str, Any]) -> Holding | None:
     if not lease["token"]:
         return None
     connected = _connected(lease)
@@ -90,7 +90,7 @@ def _holding(lease: dict[str, Any]) -> Holding | None:
 def peek(call: Call, path: str) -> Holding | None:
     try:
         with open(path, "rb") as file:
-            return _holding(_decode(file.read()))
+            return holding_of(decode(file.read()))
     except FileNotFoundError:
         return None
 
@@ -98,10 +98,10 @@ def peek(call: Call, path: str) -> Holding | None:
 @operation
 def claim(call: Call, path: str, token: str, holder: dict[str, Any], over: int | None) -> Claimed:
     """Take a free lease, or the generation `over`, whose holder is known to be dead."""
-    with _locked(path) as lease:
+    with locked(path) as lease:
         if lease["token"] != token:
-            other = _holding(lease)
-            if other and lease["generation"] != over:
+            other = holding_of(lease)
+            if other and (other["connected"] or lease["generation"] != over):
                 return {"generation": lease["generation"], "held_by": other}
             lease.update(token=token, holder=holder, generation=lease["generation"] + 1)
         _keep(path, lease)
@@ -111,7 +111,7 @@ def claim(call: Call, path: str, token: str, holder: dict[str, Any], over: int |
 @operation
 def check(call: Call, path: str, token: str, generation: int) -> None:
     """Fail unless nobody else has held the node since. A new agent takes over the renewals here."""
-    with _locked(path) as lease:
+    with locked(path) as lease:
         if (lease["token"], lease["generation"]) != (token, generation):
             raise Failure(lease.get("holder", {}).get("who", "another controller"), kind="lease_lost")
         _keep(path, lease)
@@ -119,7 +119,7 @@ def check(call: Call, path: str, token: str, generation: int) -> None:
 
 @operation
 def release(call: Call, path: str, token: str) -> None:
-    with _locked(path) as lease:
+    with locked(path) as lease:
         if lease["token"] == token:
             lease.update(token=None, agent=None)
     _mine.discard(path)
@@ -132,7 +132,7 @@ def _keep(path: str, lease: dict[str, Any]) -> None:
 
 def _renew(agent: int | None) -> None:
     for path in list(_mine):
-        with _locked(path) as lease:
+        with locked(path) as lease:
             if lease.get("agent") == os.getpid():
                 lease.update(agent=agent, renewed_at=time.time())
 

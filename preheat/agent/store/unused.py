@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from preheat.agent.blobs.blob import Blob, read_json
 from preheat.agent.blobs.share import try_lock
@@ -87,6 +87,8 @@ def _unused_in(repo: str, needs: Needs) -> list[Unused]:
                 os.path.join(repo, "snapshots", commit, file["path"]) for file in record["pin"]["files"]
             )
             paths += [os.path.join(notes, commit + ".pin"), *listed]
+        if record.get("made"):
+            paths += [each for each in _spare_files(repo, record, needs["digests"]) if each not in paths]
     # What lies in no snapshot may be the part of another cluster's download that has arrived.
     downloading = bool(theirs - records.keys())
     blobs = [] if downloading else _unlinked_blobs(repo, set(paths), set(needs["digests"]))
@@ -110,6 +112,20 @@ def _unused_in(repo: str, needs: Needs) -> list[Unused]:
     return [
         {"what": what, "paths": paths, "size": size, "repo": repo} for what, paths, size in found if paths
     ]
+
+
+def _spare_files(repo: str, record: dict[str, Any], needed: list[str]) -> list[str]:
+    """Releases may read different files of one commit, such as two quantisations."""
+    pin, notes = record["pin"], os.path.join(repo, NOTES)
+    folders = [os.path.join(repo, "snapshots", pin["commit"]), *record.get("folders", ())]
+    spare = (
+        os.path.join(folder, file["path"])
+        for file in (*pin["files"], *pin.get("skipped", ()))
+        if file["blob"] not in needed
+        and read_json(os.path.join(notes, file["blob"] + ".note")).get("downloaded")
+        for folder in folders
+    )
+    return list(filter(os.path.lexists, spare))
 
 
 def _unlinked_blobs(repo: str, leaving: set[str], needed: set[str]) -> list[Blob]:

@@ -24,6 +24,18 @@ class Rehearsal:
     """Its source runs in the image. `probe.py` says what it may define."""
 
 
+@dataclass(frozen=True)
+class DryRun:
+    """For a compiled engine, which reads its flags in order and can be told to exit after them."""
+
+    program: str
+    """The file name of its executable. Any other command is a wrapper."""
+    last_words: tuple[str, ...]
+    """They follow the flags, and make it exit with code 0."""
+    objection: str
+    """A regular expression for what it says of a flag that is wrong on any device."""
+
+
 VLLM = Rehearsal(
     modules=("vllm.entrypoints.cli.main", "vllm.entrypoints.openai.api_server"),
     parser="vllm.engine.arg_utils",

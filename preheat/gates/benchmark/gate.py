@@ -59,7 +59,10 @@ class BenchmarkGate:
         """Raises for a breach that a second measurement confirmed."""
         fleet, release = candidate.fleet, candidate.release
         judgement = candidate.during(
-            lambda say: judge_release(fleet, release, candidate.previous, say), report, math.inf, ""
+            lambda say: judge_release(fleet, release, candidate.previous, say, candidate.stores),
+            report,
+            math.inf,
+            "",
         )
         if judgement.result:
             for warning in judgement.result.warnings:
@@ -71,8 +74,8 @@ class BenchmarkGate:
             raise Breached(
                 f"the benchmark failed twice: {verdict.reason}",
                 hint=(
-                    f"`preheat compare {release.plan.service}` shows what changed. To accept it, deploy "
-                    "with --force --no-bench, or change the limits under [benchmark]."
+                    f"`preheat compare {release.replica_of or release.plan.service}` shows what changed. "
+                    "To accept it, deploy with --force --no-bench, or change the limits under [benchmark]."
                 ),
                 log="\n".join(breach.message for breach in verdict.breaches[1:]) or None,
             )
@@ -94,12 +97,14 @@ def sweep_of(fleet: Fleet, release: Release, settings: Benchmark, report: Report
     return Sweep(endpoint, subject_of(release), settings, lambda: traffic_of(fleet, plan), report, tool)
 
 
-def judge_release(fleet: Fleet, release: Release, previous: Release | None, report: Report) -> Judgement:
+def judge_release(
+    fleet: Fleet, release: Release, previous: Release | None, report: Report, stores: Sequence[str] = ()
+) -> Judgement:
     """Stores what it measured. It raises only for an engine that the load brought down."""
     if not release.plan.benchmark.enabled:
         return Judgement(verdict=Verdict(outcome="skipped", reason="the recipe turns the benchmark off"))
     try:
-        judgement = _measure_and_judge(fleet, release, previous, report)
+        judgement = _measure_and_judge(fleet, release, previous, report, stores)
     except (Interrupted, LeaseLost):
         raise
     except PreheatError as error:
@@ -109,15 +114,19 @@ def judge_release(fleet: Fleet, release: Release, previous: Release | None, repo
     return judgement
 
 
-def _measure_and_judge(fleet: Fleet, release: Release, previous: Release | None, report: Report) -> Judgement:
+def _measure_and_judge(
+    fleet: Fleet, release: Release, previous: Release | None, report: Report, stores: Sequence[str]
+) -> Judgement:
     plan = release.plan
     settings = plan.benchmark.model_copy(update={"time_limit": time_limit_of(plan.benchmark)})
     sweep = sweep_of(fleet, release, settings, report)
     measurements = [sweep.measure()]
-    nodes = fleet.nodes(plan.nodes)
     before = [name for name in (previous.plan.nodes if previous else ()) if name in fleet.cluster.node_names]
-    earlier = stored_results(fleet.nodes(dict.fromkeys([*plan.nodes, *before])), plan.service)
+    nodes = fleet.nodes(dict.fromkeys([*plan.nodes, *(stores or before)]))
+    earlier = stored_results(nodes, plan.service)
     baseline = _baseline(measurements[0], earlier, previous)
+    if release.replica_of and not baseline:
+        baseline = _baseline(measurements[0], stored_results(nodes, release.replica_of), previous)
     verdict = judge(measurements, baseline)
     if verdict.outcome == "breached":
         report(Progress(f"measuring again, as {verdict.reason}"))

@@ -20,6 +20,7 @@ from preheat.spec.catalogue import catalogue
 from preheat.spec.gates import Benchmark
 from preheat.spec.sources import load_recipe
 from preheat.state.benchmarks import latest_by_release, stored_results, trend_of
+from preheat.state.replicas import refuse_a_replica, service_of
 from preheat.state.survey import Survey, survey
 
 _LARGEST_FILE = 16 << 20
@@ -62,6 +63,7 @@ class Lookup:
         return survey(self._fleet)
 
     def _results(self, service: str) -> list[Result]:
+        refuse_a_replica(self._survey, service)
         names = [name for name in self._fleet.cluster.node_names if name not in self._survey.unreachable]
         return stored_results(self._fleet.nodes(names), service)
 
@@ -92,7 +94,8 @@ class Lookup:
     def _of_recipe(self, name: str) -> list[Result]:
         loaded = load_recipe(name)
         digest = recipe_digest(loaded)
-        stored = (result for service in self._survey.states for result in self._results(service))
+        services = {service_of(self._survey, name) for name in self._survey.states}
+        stored = (result for service in services for result in self._results(service))
         found = [result for result in stored if result.subject.recipe_digest == digest]
         if found:
             return sorted(found, key=lambda result: result.measured_at)

@@ -21,8 +21,9 @@ from preheat.spec.gates import Benchmark
 from preheat.spec.reading import validated
 from preheat.spec.sources import load_cluster
 from preheat.state.api_key import with_keys
-from preheat.state.benchmarks import save_result
+from preheat.state.benchmarks import save_result, stored_results
 from preheat.state.records import Release
+from preheat.state.replicas import refuse_a_replica, replicas_of
 from preheat.state.survey import survey
 
 
@@ -41,12 +42,20 @@ def settings_with(base: Benchmark, changes: Mapping[str, Any], sets: Sequence[st
 
 
 def serving_release(fleet: Fleet, service: str) -> Release:
-    state = with_keys(fleet, survey(fleet, about=service), service).known(service)
+    """That of its first replica, whose engine is measured directly, as the gate measures it."""
+    surveyed = with_keys(fleet, survey(fleet, about=service), service)
+    refuse_a_replica(surveyed, service)
+    state = surveyed.known(service)
     if state.serving is None:
         raise Refused(f"{service} is not running", hint="`preheat start` starts its recorded release.")
-    if state.pending:
+    if any(surveyed.state(name).pending for name in replicas_of(surveyed, service)):
         raise Refused(f"{service} is being deployed", hint="Measure it when `preheat status` shows it up.")
     return state.serving
+
+
+def earlier_results(fleet: Fleet, service: str) -> list[Result]:
+    """Call it after a survey. A service moves, so its results may lie on any node that answered that."""
+    return stored_results([node for node in fleet.nodes() if node.connected], service)
 
 
 def measure_release(fleet: Fleet, release: Release, settings: Benchmark, report: Report) -> Result:

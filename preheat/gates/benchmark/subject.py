@@ -10,7 +10,10 @@ from preheat.spec.flags import Flags
 from preheat.spec.sources import LoadedRecipe
 from preheat.state.records import Release
 
-_NOT_LAUNCHED = {"name", "description", "source", "verified", "boot", "warmup", "benchmark", "cache"}
+_NOT_LAUNCHED = {
+    *("name", "description", "source", "verified", "replicas", "aliases"),
+    *("boot", "warmup", "benchmark", "cache", "rollout"),
+}
 
 
 def subject_of(release: Release) -> Subject:

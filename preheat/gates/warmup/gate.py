@@ -26,6 +26,7 @@ class WarmupResult(Record):
     """Whether latency had stopped falling at every shape that was warmed."""
     shapes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    task: str = "generate"
 
 
 class WarmupGate:
@@ -77,6 +78,7 @@ def warm_up(node: Node, plan: Plan, report: Report, on_first_completion: Callabl
         question=said.question,
         answer=endpoint.scrub(said.text),
         ttft_s=said.ttft_s,
+        task=endpoint.task,
         rounds=sum(shape.rounds for shape in warmed),
         settled=not unsettled,
         shapes=tuple(shape.label for shape in warmed),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from dataclasses import dataclass
 
@@ -15,6 +16,8 @@ from preheat.spec.gates import Benchmark, Warmup
 _SETTLED_SHARE = 0.75
 _NOISE_S = 0.1
 _REPORT_EVERY = 3.0
+# llama.cpp answers 500 when its slots outgrow the context that they share, or an input its batch.
+_TOO_LONG = re.compile(r"(?s)^HTTP 4.*(context|too long)|Context size has been exceeded|too large to process")
 
 
 @dataclass(frozen=True)
@@ -69,13 +72,13 @@ def _tokens(shape: LoadShape) -> int:
 
 
 def _warm(endpoint: Endpoint, dialect: Dialect, shape: LoadShape, settings: Warmup) -> Warmed | None:
-    """None when the prompt is longer than a context that the server did not tell."""
+    """None when the prompts are longer than a limit that the server did not tell."""
     times: list[float] = []
     for number in range(1, settings.rounds + 1):
         load = send_load(endpoint, dialect, shape, Benchmark(request_timeout=settings.request_timeout))
         if load.failed:
             error = next(iter(load.errors))
-            if error.startswith("HTTP 4") and ("context" in error or "too long" in error):
+            if _TOO_LONG.search(error):
                 return None
             what = f"{load.failed} of {shape.requests} requests at {shape.label}"
             raise endpoint.failure(what, error, load.timed_out)

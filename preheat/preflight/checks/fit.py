@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import posixpath
 import re
 from collections.abc import Iterator, Mapping
 
@@ -12,6 +13,7 @@ from preheat.engines import engine_or_defaults
 from preheat.engines.protocol import token_count
 from preheat.nodes.facts import Inspection
 from preheat.nodes.fleet import Fleet
+from preheat.planning.allocation import allocation_of
 from preheat.planning.pins import Pins
 from preheat.planning.plan import Plan
 from preheat.preflight.checks.kv_cache import Config, KvCache, first_count, text_config
@@ -29,23 +31,32 @@ _TIGHT = 0.92
 def problems(
     fleet: Fleet, plan: Plan, pins: Pins | None, inspections: Mapping[str, Inspection]
 ) -> Iterator[Problem]:
-    size, each = weights_size(fleet, plan, pins), _smallest_gpu(inspections)
+    size, each = weights_size(fleet, plan, pins), _smallest_gpu(plan, inspections)
+    part = _part(plan)
     yield from fit_problems(plan, size, inspections)
-    if 0 < size <= each * plan.gpus:
+    if 0 < size <= (part or each) * plan.gpus:
         config = model_config(fleet, plan, pins)
         for rank in plan.engine_servers:
             # A flag that is not a number is the engine's to refuse.
             with contextlib.suppress(ArithmeticError, ValueError):
-                yield from context_problems(Flags.parse(rank.args, plan.engine), config, size, each)
+                yield from context_problems(Flags.parse(rank.args, plan.engine), config, size, each, part)
 
 
 def weights_size(fleet: Fleet, plan: Plan, pins: Pins | None) -> int:
     """Of the model and any draft model."""
+    engine = engine_or_defaults(plan.engine)
     models = [{file.path: file.size for file in model.files} for model in (pins.models if pins else ())]
     if folder := plan.layouts[0].model_path:
         node = fleet.node(plan.layouts[0].node)
-        models.append(node.remote(paths.weight_files)(node.path(folder)))
-    return sum(map(_loaded_size, models))
+        if parts := engine.weight_parts(node.path(folder)):
+            beside = node.remote(paths.weight_files)(posixpath.dirname(parts[0]))
+            models.append({part: beside.get(posixpath.basename(part), 0) for part in parts})
+        else:
+            models.append(node.remote(paths.weight_files)(node.path(folder)))
+    return sum(
+        sum(size for name, size in files.items() if engine.weight_parts(name)) or _loaded_size(files)
+        for files in models
+    )
 
 
 def _loaded_size(files: Mapping[str, int]) -> int:
@@ -60,15 +71,22 @@ def _loaded_size(files: Mapping[str, int]) -> int:
 
 
 def fit_problems(plan: Plan, size: int, inspections: Mapping[str, Inspection]) -> Iterator[Problem]:
-    each = _smallest_gpu(inspections)
+    each = _part(plan) or _smallest_gpu(plan, inspections)
+    more = "gpu_memory_gb" if _part(plan) else "tensor_parallel_size or pipeline_parallel_size"
+    hint = f"Raise {more}, or serve a quantized copy of the model."
     room = each * plan.gpus
     if not room or size <= room * _TIGHT:
         return
     flags = Flags.parse(plan.ranks[0].args, plan.engine)
     held = f"{plan.gpus} x {human_bytes(each)} of GPU memory"
-    hint = "Raise tensor_parallel_size or pipeline_parallel_size, or serve a quantized copy of the model."
     if size <= room:
         message = f"the weights ({human_bytes(size)}) leave little of {held} for the KV cache"
+        yield Problem(None, message, hint, warning=True)
+    elif offloading := engine_or_defaults(plan.engine).offloading_flag(flags):
+        message = (
+            f"the weights ({human_bytes(size)}) do not fit in {held}, "
+            f"so --{offloading} must keep some in the node's own memory, which is slower"
+        )
         yield Problem(None, message, hint, warning=True)
     elif shrinking := next((name for name in _SHRINKING if flags.has(name)), None):
         message = f"the weights ({human_bytes(size)}) fit in {held} only if --{shrinking} shrinks them"
@@ -77,7 +95,9 @@ def fit_problems(plan: Plan, size: int, inspections: Mapping[str, Inspection]) -
         yield Problem(None, f"the weights ({human_bytes(size)}) do not fit in {held}", hint)
 
 
-def context_problems(flags: Flags, config: Config, weights: int, gpu_bytes: int) -> Iterator[Problem]:
+def context_problems(
+    flags: Flags, config: Config, weights: int, gpu_bytes: int, part: int | None = None
+) -> Iterator[Problem]:
     """For one group of ranks. Only a warning, as the engines measure what this estimates."""
     engine = engine_or_defaults(flags.engine)
     budget = engine.kv_budget
@@ -92,16 +112,16 @@ def context_problems(flags: Flags, config: Config, weights: int, gpu_bytes: int)
     if not (context and cache):
         return
     share = float(flags.value(budget.share_flag) or budget.usual_share)
-    room = max(gpu_bytes * share - weights / engine.gpus(tensor, pipeline, flags)[1], 0)
-    more = budget.share_flag
+    room = max((part or gpu_bytes * share) - weights / engine.gpus(tensor, pipeline, flags)[1], 0)
+    more = "gpu_memory_gb" if part else f"--{budget.share_flag}"
     if budget.bytes_flag and flags.has(budget.bytes_flag):
-        room, more = _bytes(flags.value(budget.bytes_flag) or ""), budget.bytes_flag
+        room, more = _bytes(flags.value(budget.bytes_flag) or ""), f"--{budget.bytes_flag}"
     if cache.size(context) <= room:
         return
     longest = cache.longest(room, context)
     remedies = [
         *[f"set --{budget.context_flag} to {longest} or less"] * bool(longest),
-        f"raise --{more}",
+        f"raise {more}",
         *["add --kv-cache-dtype fp8_e4m3"] * (_value_bytes(flags, config) > 1),
     ]
     yield Problem(
@@ -113,9 +133,18 @@ def context_problems(flags: Flags, config: Config, weights: int, gpu_bytes: int)
     )
 
 
-def _smallest_gpu(inspections: Mapping[str, Inspection]) -> int:
+def _part(plan: Plan) -> int | None:
+    """The bytes of each GPU that `gpu_memory_gb` gives it."""
+    gb = allocation_of(plan).shares[0].gpu_memory_gb
+    return round(gb * 2**30) if gb else None
+
+
+def _smallest_gpu(plan: Plan, inspections: Mapping[str, Inspection]) -> int:
+    taken = {share.node: share.gpus for share in allocation_of(plan).shares}
     sizes = [
-        gpu.memory_bytes or found.memory_bytes for found in inspections.values() for gpu in found.serving_gpus
+        gpu.memory_bytes or found.memory_bytes
+        for node, found in inspections.items()
+        for gpu in (found.gpus_at(taken[node]) if taken.get(node) else found.serving_gpus)
     ]
     return min(filter(None, sizes), default=0)
 

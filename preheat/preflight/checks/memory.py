@@ -9,7 +9,9 @@ from preheat.agent.facts import memory, occupants
 from preheat.nodes.facts import NEGLIGIBLE_BYTES, Inspection
 from preheat.nodes.memory import may_cache_on_gpus
 from preheat.nodes.node import Node
+from preheat.planning.allocation import allocation_of
 from preheat.planning.plan import Plan
+from preheat.preflight.checks.parts import GIB
 from preheat.preflight.checks.problem import Problem
 from preheat.progress import human_bytes
 from preheat.record import Record
@@ -34,11 +36,18 @@ class Demand(Record):
     binding: bool = False
     """The share is of the whole memory, and the engine counts on getting it."""
     privileged: bool = False
+    part_gb: float | None = None
+    """`gpu_memory_gb`, which then stands for the share."""
+
+    def bytes_of(self, total: int) -> float:
+        return self.part_gb * GIB if self.part_gb else total * (self.share or _IDLE)
 
 
 def demand_of(plan: Plan, node: str) -> Demand:
     rank = next(rank for rank in plan.ranks if rank.node == node and rank.role != "router")
     flags, privileged = Flags.parse(rank.args, plan.engine), plan.privileged_on(node)
+    if (own := allocation_of(plan).on(node)) and own.gpu_memory_gb:
+        return Demand(binding=True, privileged=privileged, part_gb=own.gpu_memory_gb)
     # SGLang takes its share of whatever it finds, and so does vLLM with an extensible KV cache.
     for flag, binding in (
         ("gpu-memory-utilization", not flags.has("enable-extensible-kv-cache")),
@@ -70,7 +79,7 @@ def shortfall_problems(
     if not total or found.memory_available_bytes is None:
         return
     asked = demand or Demand()
-    available, wanted = min(total, found.memory_available_bytes + freed), total * (asked.share or _IDLE)
+    available, wanted = min(total, found.memory_available_bytes + freed), asked.bytes_of(total)
     short = (wanted - available) / total - (_UNCOUNTED if freed else 0)
     if short > 0:
         when = "will be available once the old release has stopped" if replacing else "is available"
@@ -79,6 +88,9 @@ def shortfall_problems(
         if asked.share:
             message += f", and --{asked.flag} {asked.share:g} asks for {human_bytes(int(wanted))}"
             hint += " Otherwise lower the share."
+        elif asked.part_gb:
+            message += f", and gpu_memory_gb = {asked.part_gb:g} asks for {human_bytes(wanted)}"
+            hint += " Otherwise lower gpu_memory_gb."
         certain = asked.binding and short > _DOUBT and (bool(freed) or not replacing)
         yield Problem(node, message, hint, warning=not certain)
     elif free is not None and wanted > free + freed:

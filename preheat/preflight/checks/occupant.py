@@ -7,6 +7,7 @@ import shlex
 from typing import Any
 
 from preheat.errors import PreheatError
+from preheat.gateway.runner import LABEL as GATEWAY_LABEL
 from preheat.nodes.node import Node
 from preheat.record import Record
 
@@ -32,6 +33,8 @@ class Occupant(Record):
             remedy = f"Stop it, or pass --takeover {shlex.quote(name)}"
             if service := labels.get("preheat.service"):
                 remedy = f"Run `preheat stop {shlex.quote(service)}`, or pass --replace"
+            if GATEWAY_LABEL in labels:
+                remedy = "It is preheat's gateway: give [gateway] another `port`"
         return f"{self.name or 'a process'} ({', '.join(details)})", remedy
 
     def _inspect_container(self, node: Node) -> dict[str, Any] | None:

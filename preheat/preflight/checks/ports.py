@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from preheat.agent.facts import occupants
 from preheat.errors import PreheatError
+from preheat.gateway.runner import LABEL as GATEWAY_LABEL
 from preheat.nodes.node import Node
 from preheat.preflight.checks.occupant import Occupant
 from preheat.preflight.checks.problem import Problem
@@ -61,7 +62,7 @@ def _suspects(node: Node, port: int) -> list[str]:
         return [
             each["Names"][0].lstrip("/")
             for each in node.docker(lambda api: api.containers())
-            if "preheat.service" not in (each["Labels"] or {})
+            if {"preheat.service", GATEWAY_LABEL}.isdisjoint(each["Labels"] or ())
             and (
                 each["HostConfig"]["NetworkMode"] == "host"
                 or port in [p.get("PublicPort") for p in each["Ports"] or ()]

@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from preheat.engines import engine_or_defaults
 from preheat.nodes.fleet import Fleet
 from preheat.nodes.node import Node
 from preheat.planning.pins import Pins
@@ -69,7 +70,8 @@ def path_problems(node: Node, plan: Plan | None, ranks: Sequence[RankSpec]) -> I
     yield from storage.mount_problems(node, list(mounts.values()))
     if layout.model_path:
         hint = "A model given as a path is not copied: put it on every node, or name a Hub repo."
-        yield from storage.absence_problems(node, "the model", [layout.model_path], hint)
+        parts = engine_or_defaults(plan.engine).weight_parts(layout.model_path)
+        yield from storage.absence_problems(node, "the model", parts or [layout.model_path], hint)
     if plan.runtime == "docker":
         devices = {device.partition(":")[0] for rank in ranks for device in rank.options.devices}
         hint = "Load its driver, or correct devices under [docker]."

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from preheat.engines import engine_or_defaults
+from preheat.engines.rehearsal import DryRun
 from preheat.engines.rehearsal.probe import BEGINS
 from preheat.nodes.docker_link import DockerError
 from preheat.nodes.facts import Usage, gpu_usage
@@ -84,7 +85,8 @@ class Rehearser:
         unchanged = "the same mods run in the release that serves" if self._same_mods(node.name) else None
         if problem := mods.mod_problem(rank, ended.code, ended.output, doubt or unchanged):
             return problem
-        found = Found.read(ended.output)
+        how = engine_or_defaults(self.release.plan.engine).rehearsal
+        found = Found.in_dry_run(ended.output, how) if isinstance(how, DryRun) else Found.read(ended.output)
         if ended.code and not found:
             said = " ".join(ended.output.split())[-300:]
             return unsettled(node.name, f"it ended with code {ended.code}: {said}")

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from preheat.engines.rehearsal import Rehearsal, probe
+from preheat.engines.rehearsal import DryRun, Rehearsal, probe
 from preheat.planning.plan import ContainerOptions, RankSpec
 from preheat.planning.storage import on_host
 from preheat.spec.flags import Flags
@@ -24,10 +24,13 @@ _UNDER_ITS_PYTHON = (
 
 
 def probe_command(
-    rank: RankSpec, entrypoint: Sequence[str], engine: str, how: Rehearsal
+    rank: RankSpec, entrypoint: Sequence[str], engine: str, how: Rehearsal | DryRun
 ) -> tuple[str, ...] | None:
     """None where the entrypoint is plainly not the engine's own."""
     program, *rest = entrypoint or ("",)
+    if isinstance(how, DryRun):
+        is_its_own = program.rpartition("/")[2] == how.program
+        return (*entrypoint, *rank.args, *how.last_words) if is_its_own else None
     is_python = re.fullmatch(r"python[\d.]*", program.rpartition("/")[2])
     if is_python and rest[:1] == ["-u"]:
         del rest[0]

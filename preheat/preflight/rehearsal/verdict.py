@@ -6,6 +6,7 @@ import re
 
 from pydantic import Field
 
+from preheat.engines.rehearsal import DryRun
 from preheat.engines.rehearsal.probe import MARK
 from preheat.preflight.checks.problem import Problem
 from preheat.record import Record
@@ -41,6 +42,11 @@ class Found(Record):
             return cls.model_validate_json(output.rpartition(MARK)[2].partition("\n")[0])
         except ValueError:
             return None
+
+    @classmethod
+    def in_dry_run(cls, output: str, how: DryRun) -> Found | None:
+        objection = re.search(how.objection, output, re.MULTILINE)
+        return cls(flags=objection[0]) if objection else None
 
 
 def engine_problem(node: str, engine: str, found: Found, doubt: str | None = None) -> Problem | None:

@@ -8,7 +8,8 @@ from preheat.secrets import API_KEY, HUB_TOKEN
 from preheat.spec.flags import Flags
 
 _HUB_VARIABLES = (HUB_TOKEN, "HUGGING_FACE_HUB_TOKEN")
-SECRET_VARIABLES = (*_HUB_VARIABLES, "VLLM_API_KEY")
+_KEY_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY")
+SECRET_VARIABLES = (*_HUB_VARIABLES, *_KEY_VARIABLES)
 
 
 def withhold_secrets(keys: dict[str, Any], notes: list[str]) -> None:
@@ -16,7 +17,8 @@ def withhold_secrets(keys: dict[str, Any], notes: list[str]) -> None:
     for name in _HUB_VARIABLES:
         if env.pop(name, None) is not None:
             notes.append(f"left out env.{name}: preheat fetches the weights, with your own {HUB_TOKEN}")
-    if env.pop("VLLM_API_KEY", None) or flags.has("api-key"):
+    written = [env.pop(name, None) for name in _KEY_VARIABLES]
+    if any(written) or flags.has("api-key"):
         keys["args"] = list(flags.without("api-key").words)
         # The reference makes a deploy refuse to serve without a key, as the author meant it to have one.
         env[API_KEY] = {"secret": API_KEY}

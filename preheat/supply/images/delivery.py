@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
 from preheat.agent.images.layers import withdraw
 from preheat.agent.store import files
@@ -16,12 +16,12 @@ from preheat.nodes.fleet import Fleet, attempts, in_background
 from preheat.nodes.node import AgentError, Node
 from preheat.planning.pins import ImagePin, Pins
 from preheat.progress import Progress, Report, unreported
-from preheat.spec.sources import LoadedRecipe
 from preheat.supply.images import local, pulling
 from preheat.supply.images.building import build
 from preheat.supply.images.local import has_image
 from preheat.supply.images.registry import ImageSource, Manifest, NoImage
 from preheat.supply.images.space import missing_layer_bytes
+from preheat.supply.images.turn import Turn
 from preheat.supply.transfer.background import Background, Once
 from preheat.supply.transfer.chain import Chain, Member, Origin
 
@@ -36,6 +36,11 @@ def needs_build(fleet: Fleet, pin: ImagePin) -> bool:
 def missing_image_bytes(node: Node, pins: Pins) -> int:
     """A lower bound: each missing layer once as it arrives, and once unpacked. Known only from a registry."""
     return 2 * missing_layer_bytes(node, pins.image)
+
+
+class Buildable(Protocol):
+    @property
+    def image_dir(self) -> str | None: ...
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class ImageDelivery:
         self,
         nodes: Sequence[Node],
         pin: ImagePin | None,
-        loaded: LoadedRecipe,
+        loaded: Buildable,
         fleet: Fleet,
         addresses: Mapping[str, str | None] | None = None,
         peers: Sequence[Node] = (),
@@ -67,6 +72,7 @@ class ImageDelivery:
         self._fetches: dict[Node, Background] = {}
         self._spent: set[Node] = set()
         self._waiting = set(nodes)
+        self._turn = Turn()
 
     def __enter__(self) -> Self:
         return self
@@ -94,6 +100,7 @@ class ImageDelivery:
         if chain:
             chain.close()
         attempts(spent, lambda node: node.remote(files.remove)([pulling.spool(node, self._pin)]))
+        self._turn.give_up()
 
     @property
     def _pin(self) -> ImagePin:
@@ -102,9 +109,12 @@ class ImageDelivery:
 
     def _begin(self, report: Report) -> _Shipment | None:
         """A node that does not answer counts as lacking the image, and fails in its own turn."""
-        held = dict(
-            zip(self._nodes, attempts(self._nodes, lambda node: has_image(node, self._pin)), strict=True)
-        )
+        held = self._held()
+        if False in held.values():
+            holder = [node for node in self._fleet.nodes() if node.name == self._pin.holder]
+            answered = [node for node in self._nodes if isinstance(held[node], bool)]
+            self._turn.take([*answered, *self._peers, *holder], self._pin, report)
+            held = self._held()
         donor = next((node for node in self._nodes if held[node] is True), None)
         if donor is None:
             asked = attempts(self._peers, lambda node: has_image(node, self._pin))
@@ -126,6 +136,10 @@ class ImageDelivery:
         for node in reached:
             self._run(node)
         return shipment
+
+    def _held(self) -> dict[Node, bool | PreheatError]:
+        found = attempts(self._nodes, lambda node: has_image(node, self._pin))
+        return dict(zip(self._nodes, found, strict=True))
 
     def _make_on_holder(self, report: Report) -> Node:
         pin = self._pin

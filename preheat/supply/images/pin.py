@@ -37,6 +37,13 @@ def pin_image(
         return _described_if_held(
             nodes, ImagePin(reference=reference, source="built", digest=digest, holder=holder)
         )
+    return pin_reference(nodes, reference, keep, report, loaded.missing)
+
+
+def pin_reference(
+    nodes: Sequence[Node], reference: str, keep: ImagePin | None, report: Report, missing: Sequence[str] = ()
+) -> ImagePin:
+    """`missing` names files that a recipe lacks, which explain an absent image better than a registry can."""
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(_may_pass),
         stop=tenacity.stop_after_delay(_AWAY_FOR),
@@ -44,7 +51,7 @@ def pin_image(
         sleep=nodes[0].pause,
         reraise=True,
     )
-    return retrying(_named, nodes, reference, loaded, keep, report)
+    return retrying(_named, nodes, reference, missing, keep, report)
 
 
 def _may_pass(error: BaseException) -> bool:
@@ -52,14 +59,14 @@ def _may_pass(error: BaseException) -> bool:
 
 
 def _named(
-    nodes: Sequence[Node], reference: str, loaded: LoadedRecipe, keep: ImagePin | None, report: Report
+    nodes: Sequence[Node], reference: str, missing: Sequence[str], keep: ImagePin | None, report: Report
 ) -> ImagePin:
     try:
         found = from_registry(ImageSource(nodes[0], reference), reference, None, keep)
     except NoImage as error:
         pin = _on_nodes(nodes, reference, keep, report)
-        if pin is None and loaded.missing:
-            raise Refused(loaded.missing[-1]) from error
+        if pin is None and missing:
+            raise Refused(missing[-1]) from error
         if pin is None:
             raise
         expected = pin.source == "node" and error.kind in ("lacking", "denied")

@@ -13,6 +13,7 @@ from preheat.spec.importers.sparkrun.template import Template
 LAUNCHERS = {
     "vllm": r"\bvllm\s+serve\b|-m\s+vllm\.entrypoints\.[\w.]+",
     "sglang": r"\bsglang\s+serve\b|-m\s+sglang\.launch_server\b",
+    "llama.cpp": r"\bllama-server(?![\w./-])",
 }
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _SIZES = ("tensor", "pipeline", "data")
@@ -92,12 +93,14 @@ def _launch(script: str, engine: str) -> Statement:
                     return statement
     if len(lines) == 1 and len(only := statements(script, lines[0].start())) == 1:
         return only[0]
-    raise InputError(f"command: no line of it runs `{engine} serve`")
+    program = "llama-server" if engine == "llama.cpp" else f"{engine} serve"
+    raise InputError(f"command: no line of it runs `{program}`")
 
 
 def _entrypoint_length(argv: list[str], engine: str) -> int | None:
-    for length in range(2, len(argv) + 1):
-        if re.fullmatch(rf"(\S*/)?({LAUNCHERS[engine]})", " ".join(argv[length - 2 : length])):
+    launcher = re.compile(rf"(\S*/)?({LAUNCHERS[engine]})")
+    for length in range(1, len(argv) + 1):
+        if launcher.fullmatch(argv[length - 1]) or launcher.fullmatch(" ".join(argv[:length][-2:])):
             return length + (argv[length - 1].endswith(".main") and argv[length : length + 1] == ["serve"])
     return None
 

@@ -60,9 +60,10 @@ def depends_on_machine(document: Document) -> bool:
 
 def _facts(defaults: Document, engine: str) -> dict[str, Any]:
     sizes = {short: count_of(defaults, f"{kind}_parallel") or 1 for short, kind in _SIZES.items()}
-    runtime = "vllm-distributed" if engine == "vllm" else engine
+    family = engine.replace(".", "-")
+    runtime = "vllm-distributed" if engine == "vllm" else family
     nodes = sizes["tp"] * sizes["pp"] * sizes["dp"]
-    return {**_MACHINE, **sizes, "nodes": nodes, "runtime": runtime, "runtime_family": engine}
+    return {**_MACHINE, **sizes, "nodes": nodes, "runtime": runtime, "runtime_family": family}
 
 
 def _passes(actual: object, test: object, selector: str) -> bool:

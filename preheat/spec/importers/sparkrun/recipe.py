@@ -9,7 +9,7 @@ from typing import Any
 from preheat.errors import InputError
 from preheat.spec.flags import Flags, flag_name
 from preheat.spec.importers.imported import Imported, folder_name, structural_keys
-from preheat.spec.importers.sparkrun import settings
+from preheat.spec.importers.sparkrun import llama_cpp, settings
 from preheat.spec.importers.sparkrun.command import LAUNCHERS, Command, flag_for, read_command
 from preheat.spec.importers.sparkrun.document import (
     Document,
@@ -29,8 +29,9 @@ from preheat.spec.recipe import Recipe
 _RUNTIMES = {
     **dict.fromkeys(("vllm", "vllm-ray", "vllm-distributed", "eugr-vllm", "eugr-vllm-ray"), "vllm"),
     "sglang": "sglang",
+    **dict.fromkeys(("llama-cpp", "llama.cpp"), llama_cpp.NAME),
 }
-_OTHER_SERVERS = {"llama-server": "llama-cpp", "trtllm-serve": "trtllm", "max serve": "modular-max"}
+_OTHER_SERVERS = {"trtllm-serve": "trtllm", "max serve": "modular-max"}
 # sparkrun acts on these whether or not the command names them.
 _ALWAYS = ("tensor_parallel", "pipeline_parallel", "data_parallel", "host", "port", "served_model_name")
 _OF_ONE_SITE = re.compile(r"\w+_SOCKET_IFNAME|NCCL_IB_HCA|NCCL_IB_GID_INDEX|\w+_HOST_IP")
@@ -54,14 +55,20 @@ def convert(path: Path) -> Imported:
 def _table(document: Document, path: Path, notes: list[str]) -> tuple[dict[str, Any], Hooks]:
     engine = _engine(document)
     document = with_overrides(document, engine, notes)
+    if engine == llama_cpp.NAME:
+        document = llama_cpp.with_own_defaults(document)
     own = {key: document.get(key) for key in ("model", "model_revision")}
     template = Template({**own, "resolved_model_path": own["model"], **document["defaults"]})
     hooks = read_hooks(document, template, path.absolute().parent, notes)
     env = {name: as_text(value) for name, value in document["env"].items() if value is not None}
     notes += [f"left out env.{name}, which has no value" for name in document["env"] if name not in env]
     command = _command(document, engine, template, env, notes)
-    flags = _flags(command, document, engine, template, notes)
-    model, flags = _model(document, flags, notes)
+    for key in filter(None, map(unfilled, command.words)):
+        raise InputError(f"command: {{{key}}} has no value", hint=f"Add {key} under defaults.")
+    if engine == llama_cpp.NAME:
+        model, flags = llama_cpp.model_and_flags(command, document, template, notes)
+    else:
+        model, flags = _model(document, _flags(command, engine, template, notes), notes)
     table = {
         **_description(document, path),
         "engine": engine,
@@ -96,7 +103,9 @@ def _engine(document: Document) -> str:
     hinted += [runtime for server, runtime in _OTHER_SERVERS.items() if server in command]
     runtime = text_of(document, "runtime").lower() or next(iter(hinted), "vllm")
     if runtime not in _RUNTIMES:
-        raise InputError(f"its runtime is {runtime}, and preheat imports recipes for vLLM and SGLang only")
+        raise InputError(
+            f"its runtime is {runtime}, and preheat imports recipes for vLLM, SGLang and llama.cpp only"
+        )
     if hinted and _RUNTIMES[runtime] not in hinted:
         raise InputError(f"its runtime is {runtime}, but its command runs {hinted[0]}")
     return _RUNTIMES[runtime]
@@ -117,6 +126,8 @@ def _command(
 ) -> Command:
     if script := text_of(document, "command"):
         return read_command(template.filled(script), engine, env, notes)
+    if engine == llama_cpp.NAME:
+        return llama_cpp.default_command(template, notes)
     elsewhere = as_text([document["defaults"], env, document.get("pre_exec")])
     conditions = [key for entry in document.get("overrides") or [] for key in entry["when"].get("config", ())]
     variables = {*re.findall(r"\{(?:config\.)?(\w+)\}", elsewhere), *conditions} - {*_ALWAYS}
@@ -125,9 +136,7 @@ def _command(
     return Command((engine, "serve"), tuple(word for key in keys for word in flag_for(key, engine, template)))
 
 
-def _flags(command: Command, document: Document, engine: str, template: Template, notes: list[str]) -> Flags:
-    for key in filter(None, map(unfilled, command.words)):
-        raise InputError(f"command: {{{key}}} has no value", hint=f"Add {key} under defaults.")
+def _flags(command: Command, engine: str, template: Template, notes: list[str]) -> Flags:
     flags = Flags.parse(command.words)
     for key in _ALWAYS:
         if key in template.values and key not in template.used:

@@ -14,6 +14,7 @@ from preheat.spec.tuning import Boot
 _DEFAULT_IMAGES = {
     "vllm": "ghcr.io/spark-arena/dgx-vllm-eugr-nightly-tf5:latest",
     "sglang": "scitrera/dgx-spark-sglang:latest",
+    "llama.cpp": "scitrera/dgx-spark-llama-cpp:latest",
 }
 _READ = (
     *("recipe_version", "sparkrun_version", "name", "description", "model", "model_revision", "runtime"),

@@ -1,0 +1,70 @@
+"""A whole cluster: its gateway, its services and its nodes."""
+
+from __future__ import annotations
+
+from preheat.gateway.leftover import leftover_warnings
+from preheat.gateway.status import GatewayStatus, gateway_status
+from preheat.nodes.fleet import Fleet, in_background, together
+from preheat.planning.names import slug
+from preheat.record import Record
+from preheat.state.replicas import service_of, wanted_replicas
+from preheat.state.status.nodes import NodeStatus, node_status
+from preheat.state.status.replica import checked
+from preheat.state.status.service import ServiceStatus, service_status, shown_replicas
+from preheat.state.survey import Survey, survey
+
+
+class Status(Record):
+    cluster: str
+    gateway: GatewayStatus | None = None
+    services: tuple[ServiceStatus, ...]
+    nodes: tuple[NodeStatus, ...]
+    locks: dict[str, str] = {}  # noqa: RUF012
+    """On shared nodes: the run that is at work on each service."""
+    warnings: tuple[str, ...] = ()
+
+
+def cluster_status(fleet: Fleet, only: str | None = None) -> Status:
+    return surveyed_status(fleet, only)[1]
+
+
+def surveyed_status(fleet: Fleet, only: str | None = None) -> tuple[Survey, Status]:
+    asked = in_background(lambda: gateway_status(fleet))
+    surveyed = survey(fleet, hurried=True)
+    names = shown_services(surveyed, only)
+    nodes = in_background(
+        lambda: together(fleet.cluster.node_names, lambda name: node_status(fleet, surveyed, name))
+    )
+
+    def service(name: str) -> ServiceStatus:
+        replicas = shown_replicas(surveyed, name)
+        found = together(replicas.values(), lambda each: checked(fleet, surveyed, each))
+        gateway = asked.result()
+        return service_status(
+            surveyed, dict(zip(replicas, found, strict=True)), gateway.url if gateway else None
+        )
+
+    services = tuple(together(names, service))
+    return surveyed, Status(
+        cluster=fleet.cluster.name,
+        gateway=asked.result(),
+        services=services,
+        nodes=tuple(nodes.result()),
+        locks={
+            name: str(holder) for name, holder in surveyed.holders.items() if only is None or name in names
+        },
+        warnings=tuple(leftover_warnings(fleet, surveyed.unreachable)),
+    )
+
+
+def shown_services(surveyed: Survey, only: str | None = None) -> list[str]:
+    if only is not None:
+        return [only if surveyed.damage_to(only) else service_of(surveyed, surveyed.known(only).service)]
+    recorded = {
+        service_of(surveyed, name)
+        for name in surveyed.services
+        if surveyed.state(name).releases or surveyed.units_of(name) or surveyed.damage_to(name)
+    }
+    # A replica whose record is lost or damaged cannot say whose it is.
+    claimed = {each for name in recorded for each in wanted_replicas(surveyed, name)[1:]}
+    return sorted(recorded - claimed - set(map(slug, claimed)))
