@@ -1,1 +1,1 @@
-"""Measurements that run in the lab. They are not tests, and assert nothing about time."""
+"""Measurements, most of which run in the lab. They are not tests, and assert nothing about time."""

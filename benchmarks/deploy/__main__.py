@@ -1,4 +1,4 @@
-"""Measure deploys in the lab, and print each figure beside its target."""
+"""Measure deploys in the lab and the gateway on loopback, and print each figure beside its target."""
 
 import argparse
 import functools
@@ -12,13 +12,14 @@ from pathlib import Path
 
 from benchmarks.deploy import chart, cold, copying, sparkrun, targets, warm
 from benchmarks.deploy.rig import Rig
+from benchmarks.gateway.case import gateway, side_by_side
 from tests.lab.harness import missing
 
 _CASES = {
     case.__name__: case
     for case in (
         *(cold.cold, sparkrun.sparkrun, cold.nodes, copying.copy, copying.scale),
-        *(warm.commands, warm.downtime, warm.vllm),
+        *(warm.commands, warm.downtime, warm.vllm, gateway),
     )
 }
 
@@ -49,26 +50,35 @@ def _machine():
     return {"cpu": cpu, "cores": os.cpu_count(), "python": platform.python_version()}
 
 
+def _run(name, scale):
+    if name == "gateway":
+        return gateway(scale)
+    # A lab of its own, so that no case pays for the idle nodes of another.
+    with Rig.assembled(scale) as rig:
+        return _CASES[name](rig)
+
+
 def main():
     arguments = _arguments()
-    if reason := missing():
-        sys.exit(reason)
+    chosen = arguments.cases or list(_CASES)
+    if set(chosen) != {"gateway"} and (reason := missing()):
+        sys.exit(f"{reason}\n`make bench ARGS=gateway` needs no lab.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if mode := arguments.sparkrun_mode:
         _CASES["sparkrun"] = functools.partial(sparkrun.sparkrun, modes=(mode,))
     arguments.out.mkdir(parents=True, exist_ok=True)
     file = arguments.out / "results.json"
     results = json.loads(file.read_text()) if file.exists() else {}
-    for name in arguments.cases or _CASES:
+    for name in chosen:
         print(f"{name} ...", end=" ", flush=True)
         began = time.monotonic()
-        # A lab of its own, so that no case pays for the idle nodes of another.
-        with Rig.assembled(arguments.scale) as rig:
-            results[name] = _CASES[name](rig) | {"scale": arguments.scale, "machine": _machine()}
+        results[name] = _run(name, arguments.scale) | {"scale": arguments.scale, "machine": _machine()}
         file.write_text("{\n" + ",\n".join(f'"{k}": {json.dumps(v)}' for k, v in results.items()) + "\n}\n")
         print(f"{time.monotonic() - began:.0f} s", flush=True)
     if "cold" in results:
         chart.draw(results, arguments.out / "timeline.svg")
+    if "gateway" in chosen:
+        print("", *side_by_side(results["gateway"]), sep="\n")
     print("", *targets.table(results), f"\nResults are in {arguments.out}", sep="\n")
 
 

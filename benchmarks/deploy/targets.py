@@ -2,6 +2,16 @@
 
 import contextlib
 
+
+def _gateway(measure, key):
+    return lambda r: r["gateway"][measure]["gateway"][key]
+
+
+def _cpu_against_smg(results):
+    cpu = results["gateway"]["cpu"]
+    return cpu["gateway"]["us_a_chunk"] / cpu["smg"]["us_a_chunk"]
+
+
 _TARGETS = (
     ("cold deploy, 4 nodes, against the wire", lambda r: r["cold"]["times_the_wire"], "<=", 1.25),
     (
@@ -43,6 +53,12 @@ _TARGETS = (
         "<=",
         0,
     ),
+    ("gateway: added to the median TTFT, ms", _gateway("ttft", "added_ms"), "<=", 2),
+    ("gateway: CPU a chunk against smg's", _cpu_against_smg, "<=", 2),
+    ("gateway: streams open at once", _gateway("waves", "open_at_once"), ">=", 4096),
+    ("gateway: streams that failed", _gateway("waves", "failed"), "<=", 0),
+    ("gateway: memory's growth over the waves", _gateway("waves", "growth"), "<=", 1.1),
+    ("gateway: memory's growth over long streams", _gateway("long_streams", "growth"), "<=", 1.1),
 )
 
 
