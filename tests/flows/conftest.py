@@ -1,6 +1,9 @@
+import contextlib
+
 import pytest
 
 from preheat.nodes.runtime import runtime_of
+from tests.flows.gateway_site import gateway_site
 from tests.flows.relay import Relay
 from tests.flows.site import Site
 from tests.standin.hub import Hub, model_files
@@ -21,6 +24,14 @@ def site(tmp_path, monkeypatch, prefect_server):
             runtime = runtime_of(node, "process")
             for unit in runtime.units():
                 runtime.remove(unit)
+
+
+@pytest.fixture
+def new_site(tmp_path_factory, monkeypatch, prefect_server):
+    """Makes a GatewaySite, and ends its gateway and ranks after the test."""
+    monkeypatch.setenv("PREHEAT_HOME", str(tmp_path_factory.mktemp("home")))
+    with contextlib.ExitStack() as sites:
+        yield lambda **options: sites.enter_context(gateway_site(tmp_path_factory.mktemp("site"), **options))
 
 
 @pytest.fixture

@@ -57,6 +57,18 @@ def test_a_saved_cluster_keeps_each_nodes_hardware_and_the_form_offers_the_types
     )
 
 
+def test_a_saved_cluster_has_a_gateway_only_while_its_file_has_the_table(prefect_server, name, file):
+    for table in ("[gateway]", '[gateway]\nnode = "n2.invalid"\nhold = "1m"\nopen = true', ""):
+        file.write_text(CLUSTER + table)
+        save(str(file))
+        assert find_cluster(name) == load_cluster(file) == load_cluster(name)
+        assert bool(load_cluster(name).gateway) == bool(table)
+    # The form starts on the tab of the default.
+    assert ClusterBlock.model_json_schema()["properties"]["gateway"]["default"] is None
+    edit_as_the_ui_does(prefect_server, name, {"gateway": {"node": "", "port": 4000, "image": None}})
+    assert find_cluster(name).gateway_node == load_cluster(name).gateway_node == "n1.invalid"
+
+
 def test_an_edit_in_the_ui_reaches_commands_that_never_import_prefect(prefect_server, name, file):
     save(str(file))
     edit_as_the_ui_does(prefect_server, name, {"hardware": "b200", "build_node": ""})

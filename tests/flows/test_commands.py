@@ -73,9 +73,10 @@ def test_bash_completes_commands_and_options(capsys):
         complete_line() { COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); COMP_LINE="$*"; COMP_POINT=${#COMP_LINE}
                           _preheat; echo "${COMPREPLY[@]}"; }
         complete_line preheat roll; complete_line preheat deploy --upd
+        complete_line preheat keys rev; complete_line preheat connect --client cla
     """
     result = subprocess.run(["bash"], input=capsys.readouterr().out + ask, capture_output=True, text=True)
-    assert result.stdout.split() == ["rollback", "--update-model"]
+    assert result.stdout.split() == ["rollback", "--update-model", "revoke", "claude-code"]
 
 
 def test_a_deploy_rolls_back_after_the_prefect_server_has_gone(site, relay):

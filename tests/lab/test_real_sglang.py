@@ -9,16 +9,16 @@ import pytest
 from preheat.flows.supervise import supervise
 from tests import standin
 from tests.lab.harness import sglang_image, vllm_image
+from tests.lab.harness.fronted import ALIAS, Fronted
 from tests.lab.harness.service import Service
 from tests.lab.harness.system import wait_until
+from tests.lab.harness.vllm_image import ANSWER, QUESTION
 
 PATIENCE = 1200
 pytestmark = pytest.mark.timeout(2 * PATIENCE)
 MODEL = vllm_image.SMALL_MODEL
 KEY = "marker-key-5e9a"
 SECRETS = {"PREHEAT_API_KEY": KEY}
-QUESTION = {"model": MODEL, "prompt": "Monday, Tuesday, Wednesday, Thursday,", "temperature": 0}
-ANSWER = " Friday, Saturday"
 SWEEP = {"enabled": True, "concurrency": [2], "input_len": [16], "output_len": [8], "requests": 4}
 
 
@@ -37,7 +37,7 @@ class Sglang(Service):
         return self.deploy(self.pushed, secrets=SECRETS, engine="sglang", model=self.model, port=8000, **keys)
 
     def answer(self, key=KEY):
-        reply = standin.ask(f"{self.url}/v1/completions", QUESTION | {"max_tokens": 3}, key=key, timeout=300)
+        reply = standin.ask(f"{self.url}/v1/completions", QUESTION, key=key, timeout=300)
         return reply["choices"][0]["text"]
 
     def containers(self):
@@ -149,3 +149,13 @@ def test_prefill_and_decode_pass_the_kv_cache_between_nodes_behind_the_router(sg
     assert not sglang.logged("Prefill batch", node=1)
     sglang.run("stop", secrets=SECRETS).expect(0)
     assert sglang.ranks() == [[], []]
+
+
+def test_behind_the_gateway_it_is_reached_only_through_it(sglang):
+    sglang.lab.reset(keep_images=True)
+    service = Sglang(sglang.lab, sglang.pushed)
+    fronted = Fronted(service)
+
+    service.deploy_with(aliases=[ALIAS], boot={"rehearse": False}).finish(PATIENCE).expect(0)
+
+    fronted.assert_only_way_in(MODEL)

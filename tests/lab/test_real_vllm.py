@@ -6,6 +6,7 @@ import pytest
 
 from tests import standin
 from tests.lab.harness import vllm_image
+from tests.lab.harness.fronted import ALIAS, Fronted
 from tests.lab.harness.service import Service
 
 pytestmark = pytest.mark.timeout(1500)
@@ -42,14 +43,13 @@ def deploy(service, image, more_args=(), config=None, **keys):
     keys |= {
         "args": [*vllm_image.ARGS, *more_args],
         "env": vllm_image.ENV,
-        "boot": {"rehearsal_timeout": 900},
+        "boot": {"rehearsal_timeout": 900} | keys.get("boot", {}),
     }
     return service.deploy(image, model=f"{model}@{commit}", **keys).finish(1200)
 
 
 def next_days(service):
-    question = {"prompt": "Monday, Tuesday, Wednesday, Thursday,", "max_tokens": 3, "temperature": 0}
-    reply = standin.ask(f"{service.url}/v1/completions", question | {"model": vllm_image.SMALL_MODEL})
+    reply = standin.ask(f"{service.url}/v1/completions", vllm_image.QUESTION)
     return reply["choices"][0]["text"]
 
 
@@ -64,13 +64,13 @@ def test_tensor_parallel_across_two_nodes_generates_the_right_text_and_outlasts_
     report = deploy(service, vllm, benchmark=SWEEP).expect(0).json
 
     assert (report["outcome"], report["image_digest"]) == ("deployed", vllm.digest)
-    assert next_days(service) == " Friday, Saturday"
+    assert next_days(service) == vllm_image.ANSWER
     serving = containers(lab)
     for mistake, said in MISTAKES:
         refused = deploy(service, vllm, **mistake).expect(2, said).json
         assert (refused["error"]["stage"], refused["release"]) == ("rehearsal", report["release"])
         assert containers(lab) == serving
-    assert next_days(service) == " Friday, Saturday"
+    assert next_days(service) == vllm_image.ANSWER
     assert service.logged("Worker_TP0", node=0) and service.logged("Worker_TP1", node=1)
     assert all(any(node.home.glob(".local/share/preheat/jit/**/*.so")) for node in lab.nodes[:2])
     service.run("stop").expect(0)
@@ -89,3 +89,13 @@ def test_healthy_but_failing_its_first_request_is_rolled_back(lab, vllm):
     assert "attempt 2" not in run.output
     assert "rehearsal" in run.json["stages"] and "settled nothing" not in run.output
     service.assert_restored(before)
+
+
+def test_behind_the_gateway_it_is_reached_only_through_it(lab, vllm):
+    lab.reset(keep_images=True)
+    service = Service(lab, "real")
+    fronted = Fronted(service)
+
+    deploy(service, vllm, aliases=[ALIAS], boot={"rehearse": False}).expect(0)
+
+    fronted.assert_only_way_in(vllm_image.SMALL_MODEL)

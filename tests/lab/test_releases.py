@@ -52,7 +52,7 @@ def test_replace_takes_the_nodes_of_another_service_and_gives_them_back_on_failu
     assert rival.deploy(rival.image(fault="exit"), "--replace").expect(1).json["outcome"] == "rolled_back"
     service.assert_restored(before)
 
-    rival.deploy(sound := rival.image(), "--replace").expect(0)
+    rival.deploy(sound := rival.image(), "--replace").expect(0, "svc was stopped to make room")
     rival.assert_serves(sound.tag)
 
 

@@ -40,7 +40,7 @@ def all_commands(counts: Counter):
 def _recipes():
     for name in catalogue():
         loaded = load_recipe(name)
-        if loaded.recipe.engine != "mlx":
+        if loaded.recipe.engine in ("vllm", "sglang"):
             yield (
                 "cookbook cells" if "cookbook" in (loaded.recipe.source or "") else "other catalogue",
                 loaded,

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import time
 import urllib.error
@@ -13,6 +14,9 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError
 
 from tests import standin
+from tests.clients import Clients
+from tests.lab.harness.system import wait_until
+from tests.standin.cues import Cues
 from tests.standin.hub import Hub, model_files
 
 QUESTION = {"messages": [{"role": "user", "content": "What is the capital of France?"}]}
@@ -53,6 +57,22 @@ def test_a_stream_is_never_ahead_of_its_timing_and_ends_with_usage():
         assert time.monotonic() - began >= 0.15
     assert reply.text.count('"text"') == 11
     assert '"prompt_tokens": 2, "completion_tokens": 11' in reply.text
+
+
+def test_a_rank_that_is_stopped_cuts_its_streams_and_the_clients_notice(tmp_path):
+    cues = Cues(tmp_path / "cues")
+    cues.hold("1", "stream")
+    cues.hold("1", "stop")
+    with standin.running(model="svc", env={"STANDIN_CUES": str(cues.folder)}) as url:
+        [rank] = cues.ranks()
+        with pytest.raises(AssertionError, match="failed or were cut"), Clients(url) as clients:
+            long = clients.long_stream()
+            assert clients.versions() == {"1"} and cues.was_asked("1") and not long.ended
+            os.kill(rank.pid, signal.SIGTERM)
+            wait_until(lambda: long.ended and cues.waiting("1", "stop"))
+        assert (long.whole, long.tokens, long.pid) == (False, 1, rank.pid)
+        cues.release()
+        wait_until(lambda: not cues.ranks())
 
 
 def test_sglang_reads_its_key_from_a_config_file(tmp_path):

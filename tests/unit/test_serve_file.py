@@ -78,3 +78,14 @@ def test_prefect_yaml_has_the_deployments_that_serve_has():
     listed = yaml.safe_load((SHIPPED / "prefect.yaml").read_text())["deployments"]
     served = definitions(ServeFile(), ())
     assert [(each["name"], each["entrypoint"]) for each in listed] == [(d.name, d.entrypoint) for d in served]
+
+
+def test_services_may_name_one_node_where_nodes_are_shared(path):
+    path.with_name("cluster.toml").write_text("share_nodes = true\n" + CLUSTER)
+    path.write_text((SERVICE + 'nodes = ["n1.invalid"]\n') * 2 + 'name = "b"')
+    assert [each.service for each in listed_services(read_serve_file(path), path)] == ["chat", "b"]
+
+
+@pytest.mark.parametrize(("count", "given", "limit"), [(1, {}, 16), (30, {}, 34), (30, {"max_runs": 16}, 16)])
+def test_every_service_can_boot_at_once_unless_the_file_says_otherwise(count, given, limit):
+    assert ServeFile(services=[{"recipe": "a", "cluster": "b"}] * count, **given).run_limit == limit

@@ -17,6 +17,13 @@ from tests.standin.repos import folder_files
 DEBIAN_PACKAGES = ("g++", "libpython3-dev", "libnuma1", "openssl", "util-linux")
 SITE = "/usr/lib/python3/dist-packages"
 SMALL_MODEL = "distilbert/distilgpt2"
+QUESTION = {
+    "model": SMALL_MODEL,
+    "prompt": "Monday, Tuesday, Wednesday, Thursday,",
+    "max_tokens": 3,
+    "temperature": 0,
+}
+ANSWER = " Friday, Saturday"
 ARGS = ["--dtype", "float32", "--enforce-eager", "--max-model-len", "512"]
 ENV = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
 

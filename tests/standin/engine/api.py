@@ -104,7 +104,7 @@ class Api:
         self._totals["peak_running"] = max(self._totals["peak_running"], self.running)
         try:
             body = await self._admit(exchange)
-            completion = Completion(exchange, body, self._options, self._settings)
+            completion = Completion(exchange, body, self._options, self._settings, self._boot.cues)
             await self._misbehave(body)
             await self._fetch_prefill(body)
             self._warm_at = self._warm_at or exchange.arrived + self._settings.first_request_s
@@ -115,6 +115,10 @@ class Api:
 
     async def _misbehave(self, body):
         await self._boot.hold("requests")
+        if "user" in body:
+            self._boot.cues.note("asked")
+        else:
+            await self._boot.cues.reach("benchmark" if body.get("ignore_eos") else "warmup")
         self._totals["started"] += 1
         if self._settings.fail_every and self._totals["started"] % self._settings.fail_every == 0:
             raise Rejected(500, "the stand-in dropped this request")

@@ -7,6 +7,8 @@ import time
 import zlib
 from pathlib import Path
 
+from .cues import Cues
+
 _STEP_S = 0.1
 _SHM_WARNING = "No available shared memory broadcast block found in 60 seconds."
 
@@ -16,6 +18,7 @@ class Boot:
         self.options, self.settings, self.log = options, settings, log
         root = os.environ.get("VLLM_CACHE_ROOT" if options.vllm else "SGLANG_CACHE_DIR")
         self.cache = Path(root, "standin", f"{options.role}-{options.rank}") if root else None
+        self.cues = Cues(settings)
         self.number = self._count()
         self.compiled_s = 0.0
         self.files = {}
@@ -27,6 +30,7 @@ class Boot:
             self.log.line(self.settings.log_line, "WARNING")
         await self._load()
         await self.hold("boot")
+        await self.cues.reach("boot")
         await self._misbehave()
         await self._compile()
         await self._tune()
@@ -68,7 +72,7 @@ class Boot:
         settings = self.settings
         if settings.fault == "stale-cache" and self._written_by_another_version():
             self.log.die("AssertionError: Expected tensors only, but got: <class 'int'>")
-        if settings.fault == "exit":
+        if settings.fault == "exit" or self.cues.says("spoilt"):
             await asyncio.sleep(settings.fault_after_s)
             self.log.phase("fatal", level="ERROR")
             self.log.die(settings.log_line or "RuntimeError: the stand-in gave up", settings.exit_code)

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import os
 import time
 import zlib
 
@@ -45,8 +46,9 @@ def _parts(body):
 
 
 class Completion:
-    def __init__(self, exchange, body, options, settings):
+    def __init__(self, exchange, body, options, settings, cues):
         self._exchange, self._body, self._options, self._settings = exchange, body, options, settings
+        self._cues = cues
         self._chat = "chat" in exchange.path
         self._text, ids = prompt_of(body)
         self._prompt_tokens = len(ids)
@@ -56,7 +58,12 @@ class Completion:
         self._check(room)
         self._call = self._tool_call()
         self._tokens = self._choose_tokens()
-        self._envelope = {"id": f"cmpl-{next(_ids)}", "created": int(time.time()), "model": options.names[0]}
+        self._envelope = {
+            "id": f"cmpl-{os.getpid()}-{next(_ids)}",
+            "created": int(time.time()),
+            "model": options.names[0],
+            "system_fingerprint": settings.version,
+        }
 
     @property
     def usage(self):
@@ -139,6 +146,8 @@ class Completion:
         for begin, end in itertools.pairwise([0, *range(1, count, size), count]):
             await self._reach(start, end - 1)
             self._event([self._choice(self._tokens[begin:end], "delta", last=end == count)])
+            if not begin and self._body.get("user") == "long":
+                await self._cues.reach("stream")
         if (self._body.get("stream_options") or {}).get("include_usage"):
             self._event([], usage=self.usage)
         self._exchange.send("data: [DONE]\n\n")

@@ -14,7 +14,7 @@ from .boot import Boot
 from .group import PEER_GONE, Head, Worker, WorkerLost
 from .log import Log
 from .options import Options, UsageError
-from .server import listen
+from .server import hang_up, listen
 from .settings import Settings
 
 
@@ -47,6 +47,12 @@ class _Rank:
         if not self.options.vllm:
             self.log.line(f"server_args=ServerArgs(api_key={self.options.api_key!r})")
         self.log.phase("join")
+        self.boot.cues.announce(
+            started=self.started,
+            host=self.options.host,
+            port=self.options.port,
+            gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
+        )
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._work() if self.options.rank else self._lead())
             await stop.wait()
@@ -110,6 +116,8 @@ class _Rank:
             await asyncio.sleep(0.05)
         self.log.line("Shutting down")
         await asyncio.sleep(self.settings.stop_s)
+        hang_up()
+        await self.boot.cues.reach("stop")
         os._exit(0)
 
 

@@ -5,6 +5,8 @@ import contextlib
 import json
 from http import HTTPStatus
 
+_listeners, _connections = [], set()
+
 
 class Rejected(Exception):
     def __init__(self, status, message):
@@ -48,11 +50,19 @@ def _head(status, kind, framing):
 
 async def listen(host, port, handle):
     async def converse(reader, writer):
+        _connections.add(writer)
         with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.IncompleteReadError):
             while await _serve_one(reader, writer, handle):
                 await writer.drain()
+        _connections.discard(writer)
 
-    return await asyncio.start_server(converse, host, port, backlog=8192)
+    _listeners.append(await asyncio.start_server(converse, host, port, backlog=8192))
+
+
+def hang_up():
+    """Stop listening, and cut every request."""
+    for each in (*_listeners, *_connections):
+        each.close()
 
 
 async def _serve_one(reader, writer, handle):

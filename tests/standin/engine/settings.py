@@ -28,6 +28,8 @@ class Settings:
     no_chat_template: int = 0
     hold: str = ""
     """`boot`, `requests` or both wait, the first time, until /dev/shm/standin-VERSION-STAGE exists."""
+    cues: str = ""
+    """A folder through which a test holds or spoils ranks as they run. See `tests.standin.cues`."""
     hold_prompt: str = ""
     """A completion of exactly this prompt waits until the setting is changed."""
     fail_every: int = 0

@@ -172,6 +172,7 @@ def test_conditions_and_hints_name_only_what_exists(files):
     traits = {
         *RankSetup.traits_of(plan, plan.ranks[0]),
         "sglang",
+        "llama.cpp",
         "process",
         "loading",
         "kernel-log",

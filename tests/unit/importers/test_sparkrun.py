@@ -255,7 +255,7 @@ def test_what_the_planner_would_refuse_is_said_on_import(written, run_import):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"runtime": "llama-cpp"}, "runtime is llama-cpp, and preheat imports recipes for vLLM and SGLang"),
+        ({"runtime": "atlas"}, "runtime is atlas, and preheat imports recipes for vLLM, SGLang and"),
         ({"command": "trtllm-serve a/b"}, "runtime is trtllm"),
         ({"runtime": "sglang", "command": "vllm serve a/b"}, "its command runs vllm"),
         ({"recipe_version": 3}, "versions 1 and 2"),

@@ -52,8 +52,8 @@ def test_mlx_ranks_find_each_other_through_a_host_file(files):
 
 
 @pytest.mark.parametrize("hardware", HARDWARE)
-@pytest.mark.parametrize("engine", engines())
-def test_every_engine_fills_two_nodes_of_every_hardware(files, engine, hardware):
+@pytest.mark.parametrize("engine", sorted(engines().keys() - {"llama.cpp"}))
+def test_every_engine_that_spans_nodes_fills_two_nodes_of_every_hardware(files, engine, hardware):
     slots = 1 if engine == "mlx" else HARDWARE[hardware].gpus_per_node
     plan = files.plan(on={"hardware": hardware}, engine=engine, tensor_parallel_size=2 * slots)
     assert [(rank.node, rank.rank) for rank in plan.ranks] == [("n1", 0), ("n2", 1)]

@@ -110,3 +110,10 @@ def test_the_config_of_a_model_on_the_nodes_is_read_there(machine):
     machine.write("model/model.safetensors", "weights")
     checks = preflight(machine, machine.fleet(hardware="h200"), {"model": str(machine.root / "model")})
     assert "set --max-model-len to 3014 or less" in said(checks, warnings=True)
+
+
+def test_with_a_part_of_a_gpu_the_cache_must_fit_in_that_part():
+    flags = Flags.parse(["--max-model-len", "32768"], "vllm")
+    assert list(context_problems(flags, LLAMA, 10 * GB, 80 * GB, part=30 * GB)) == []
+    [problem] = context_problems(flags, LLAMA, 10 * GB, 80 * GB, part=15 * GB)
+    assert "about 5.0 GB is left" in problem.message and "raise gpu_memory_gb" in problem.hint

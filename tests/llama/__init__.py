@@ -1,0 +1,1 @@
+"""Real models for the real llama.cpp."""
