@@ -53,7 +53,7 @@ def rollback(
 
     with (
         open_run(cluster, credentials, service) as run,
-        switching(run, "rollback", its_room, seen) as switch,
+        switching(run, "heal" if because else "rollback", its_room, seen) as switch,
     ):
         revive_gateway(run)
         change = Change("rollback", target(switch.state), because=because)

@@ -3,6 +3,8 @@
 import os
 import signal
 
+from preheat.progress import unreported
+from preheat.state.hold import Hold
 from tests.lab.harness.system import wait_until
 
 
@@ -52,6 +54,21 @@ def test_a_boot_holds_up_no_neighbour_and_only_a_deploy_keeps_a_prune_out(new_si
     site.cues.release()
     start.expect(0)
     assert (spare.exists(), site.cues.versions()) == (False, ["slow", "v1"])
+
+
+def test_healing_falls_back_to_the_previous_release_during_a_prune(new_site):
+    site = new_site(nodes=1, share_nodes=True, gpus_per_node=1)
+    for version in ("old", "new"):
+        site.deploy(version).expect(0)
+    site.cues.spoil("new")
+    site.crash("n1")
+
+    with site.fleet() as fleet:
+        Hold(fleet, "", "prune", unreported).take(lambda _: ["n1"])
+        site.run("rollback", "svc").expect(2, "the node is locked by")
+        assert site.supervise().name == "Healed"
+
+    assert site.cues.versions() == ["old"]
 
 
 def test_a_boot_that_fails_on_the_shared_cache_gets_its_own_and_leaves_that_one(new_site):
