@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -23,6 +24,7 @@ from preheat.rollout.recovery import (
     before_the_rollout,
     current_release,
     how_to_follow,
+    to_give_back,
     was_given_up,
 )
 from preheat.rollout.stopping import nodes_to_stop_on, stop_service
@@ -48,6 +50,7 @@ class Replicas:
     gates: Sequence[Gate] = ALL_GATES
     """For a replica that has never run the release."""
     relaunch: bool = False
+    began_at: float = dataclasses.field(default_factory=time.time)
 
     def follow(self, outcome: Outcome, before: ServiceState | None) -> Outcome:
         """`outcome` is the first replica's. If another fails, all return to what served `before`."""
@@ -98,14 +101,14 @@ class Replicas:
         return failures
 
     @contextlib.contextmanager
-    def _about(self, name: str, failures: list[RunFailed]) -> Iterator[None]:
+    def _about(self, name: str, failures: list[RunFailed], role: str = "replica") -> Iterator[None]:
         try:
             with self.run.about(name):
                 yield
         except (Interrupted, LeaseLost):
             raise
         except PreheatError as error:
-            failures.append(_of_replica(name, error))
+            failures.append(_failure_of(f"{role} {name}", error))
 
     def _each(self, keep_going: bool) -> list[Outcome]:
         hold, outcomes, failures = self.first.hold, [], list[RunFailed]()
@@ -182,6 +185,21 @@ class Replicas:
                 change = Change("rollback", placed(run.fleet, old, hold.allocation), as_before=before)
                 switch_to(run, first, change, replace=False)
         Replicas(run, first, gates=BOOT_GATES)._each(keep_going=True)
+        self._give_back(self.began_at if new.id == old.id else new.created_at)
+
+    def _give_back(self, since: float) -> None:
+        """Start what `--replace` stopped for the replicas that had passed, now that they have left."""
+        run, hold, failures = self.run, self.first.hold, list[RunFailed]()
+        replicas = replicas_of(hold.surveyed, hold.service)
+        for name in to_give_back(hold.surveyed.states.values(), replicas, since):
+            with self._about(name, failures, "the displaced service"):
+                switch = Switch(hold.replica(name))
+                lock(run, switch.hold, functools.partial(room_to_start, run, name=name))
+                with never_left_down(run, switch):
+                    start_record(run, switch)
+                run.reporter("record")(Progress(f"{name} serves again", warning=True))
+        if failures:
+            raise failures[0]
 
     def _give_up(self, before: ServiceState | None) -> None:
         """A cancelled run has no time to boot anything, so it leaves word for the next one to go back."""
@@ -210,10 +228,10 @@ def drain_and_stop(run: Run, switch: Switch) -> None:
         stop_service(switch, report)
 
 
-def _of_replica(name: str, error: PreheatError) -> RunFailed:
+def _failure_of(whom: str, error: PreheatError) -> RunFailed:
     outcome = Outcome.of_error(error)
     failure = outcome.error or Failure.of(error)
-    named = failure.model_copy(update={"message": f"replica {name}: {failure.message}"})
+    named = failure.model_copy(update={"message": f"{whom}: {failure.message}"})
     # The first replica has been changed by now, so this is no refusal.
     code = NOT_RESTORED if outcome.exit_code == NOT_RESTORED else 1
     return RunFailed(outcome.model_copy(update={"error": named, "exit_code": code}))

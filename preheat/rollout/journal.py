@@ -26,6 +26,11 @@ def event(outcome: str, release: Release | None, message: str | None = None, **f
     )
 
 
+def replaced_by(record: str) -> str:
+    """The message of the event that stops a displaced service. A failed rollout finds them by it."""
+    return f"replaced by {record}"
+
+
 def begun(
     state: ServiceState, journal: Journal, outage: Outage | None, stranded: bool = False
 ) -> ServiceState:

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from preheat.errors import Refused
 from preheat.nodes.units import Unit
 from preheat.planning.plan import Plan
+from preheat.rollout.journal import replaced_by
 from preheat.state.records import Action, Release, ServiceState
 from preheat.state.replicas import is_in_step, runs_as
 from preheat.state.survey import all_running
@@ -104,6 +105,13 @@ def was_given_up(release: Release, states: Iterable[ServiceState]) -> bool:
         or any(event.action == "deploy" and event.release == release.id for event in state.history)
         for state in states
     )
+
+
+def to_give_back(states: Iterable[ServiceState], replicas: Iterable[str], since: float) -> list[str]:
+    """The records that these replicas have displaced `since`, and that nobody has touched after that."""
+    endings = {("stopped", replaced_by(name)) for name in replicas}
+    last = {state.service: state.history[-1] for state in states if state.history and not state.pending}
+    return sorted(name for name, it in last.items() if it.at >= since and (it.outcome, it.message) in endings)
 
 
 def to_roll_back_to(state: ServiceState) -> Release:

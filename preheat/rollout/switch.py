@@ -165,7 +165,7 @@ class Switch:
         self._outage, self._outage_observed = None, True
         with contextlib.suppress(LeaseLost):
             for other in others:
-                stopped = journal.event("stopped", other.current, f"replaced by {state.service}")
+                stopped = journal.event("stopped", other.current, journal.replaced_by(state.service))
                 self.hold.save(
                     other.changed(stopped, desired="stopped", journal=None, outage=None), essential=False
                 )

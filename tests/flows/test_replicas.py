@@ -129,3 +129,56 @@ def test_a_lost_node_refuses_a_change_without_a_spare_and_a_killed_stop_is_finis
 
     assert site.supervise().name == "Stopped"
     assert not site.cues.ranks() and not site.survey().units
+
+
+@pytest.mark.parametrize(
+    "cluster",
+    [{"nodes": 3}, {"nodes": 1, "share_nodes": True, "gpus_per_node": 3}],
+    ids=["whole nodes", "a shared node"],
+)
+def test_a_failed_replica_gives_back_what_the_replicas_before_it_displaced(new_site, cluster):
+    site = new_site(**cluster)
+    site.deploy("old").expect(0)
+    for name in ("a", "b"):
+        site.deploy(name, name=name).expect(0)
+
+    with site.clients() as clients:
+        with site.cues.holding("old", "boot"):
+            more = site.deploy("old", "--replace", keys=THREE)
+            site.wait_at(more, "old", "boot")
+            site.cues.let_through("old", "boot")
+            site.wait_at(more, "old", "boot")
+            assert site.cues.versions() == ["old"] * 3
+            site.cues.spoil("old")
+        assert more.expect(1, "replica svc#3", "serves again").json["outcome"] == "rolled_back"
+        assert clients.versions() == {"old"}
+
+    assert site.cues.versions() == ["a", "b", "old"]
+    for name in ("a", "b"):
+        assert site.status(name).state == "serving"
+        with site.clients(name) as clients:
+            assert clients.versions() == {name}
+
+
+def test_what_a_killed_rollout_displaced_is_given_back_when_supervision_undoes_it(new_site):
+    site, cautious = new_site(nodes=3), {"rollout": {"overlap": "never"}}
+    site.deploy("old", keys={"replicas": 2} | cautious).expect(0)
+    site.deploy("a", name="a").expect(0)
+    on = {name: state.nodes[0] for name, state in site.survey().states.items()}
+
+    with site.cues.holding("bad", "boot"):
+        nodes = f"{on['a']},{on['svc#2']}"
+        change = site.deploy("bad", "--replace", "--nodes", nodes, keys={"replicas": 2} | cautious)
+        site.wait_at(change, "bad", "boot")
+        site.cues.let_through("bad", "boot")
+        site.wait_at(change, "bad", "boot")
+        assert site.cues.versions() == ["bad", "bad"]
+        with site.cues.holding("old", "boot"):
+            site.cues.spoil("bad")
+            site.cues.let_through("bad", "boot")
+            site.wait_at(change, "old", "boot")
+            site.kill(change)
+
+    assert site.supervise().name == "Healed"
+    assert site.cues.versions() == ["a", "old", "old"]
+    assert site.status("a").state == "serving"

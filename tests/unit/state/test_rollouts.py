@@ -10,7 +10,14 @@ from preheat.rollout import journal
 from preheat.rollout.admission import refuse_taken_names, refuse_taken_records
 from preheat.rollout.change import cautions
 from preheat.rollout.order import to_keep_serving
-from preheat.rollout.recovery import Following, before_the_rollout, how_to_follow, to_remove, was_given_up
+from preheat.rollout.recovery import (
+    Following,
+    before_the_rollout,
+    how_to_follow,
+    to_give_back,
+    to_remove,
+    was_given_up,
+)
 from preheat.rollout.routing import Traffic, traffic_for
 from preheat.spec.cluster import Cluster
 from preheat.spec.tuning import Rollout
@@ -255,3 +262,25 @@ def test_replicas_and_aliases_that_were_changed_alone_outlast_a_rollback():
         1,
         ("prod",),
     )
+
+
+def displaced(at, by, *later):
+    history = (event(at, "stopped", OLD, message=journal.replaced_by(by)), *later)
+    return record(OLD, service="x", desired="stopped", history=history)
+
+
+GIVING_BACK = {
+    "the first replica displaced it": (displaced(11, "svc"), ["x"]),
+    "a later replica displaced it": (displaced(11, "svc#2"), ["x"]),
+    "an earlier deploy displaced it": (displaced(9, "svc"), []),
+    "another service displaced it": (displaced(11, "y"), []),
+    "it has been started since": (displaced(11, "svc", event(12, "started", OLD)), []),
+    "it has been stopped on purpose since": (displaced(11, "svc", event(12, "stopped", OLD)), []),
+    "it is being changed": (displaced(11, "svc").changed(journal=record(None, NEW).journal), []),
+    "it has no history": (record(service="x"), []),
+}
+
+
+@pytest.mark.parametrize(("other", "names"), GIVING_BACK.values(), ids=GIVING_BACK)
+def test_what_a_failed_rollout_gives_back(other, names):
+    assert to_give_back([record(OLD), other], ["svc", "svc#2"], since=10) == names
