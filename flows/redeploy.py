@@ -2,6 +2,7 @@
 
 from preheat.flows.deploy import put_in_service
 from preheat.placement.request import Request, recipe_from
+from preheat.planning.allocation import may_move
 from preheat.rollout.outcome import Outcome
 from preheat.rollout.recovery import current_release
 from preheat.state.survey import survey
@@ -35,11 +36,10 @@ def redeploy(
         same_tag = (
             seen is not None and image and image.partition("@")[0] == current.recipe.recipe.docker_image
         )
-        may_move = run.fleet.cluster.gateway or current.recipe.recipe.replicas > 1
         request = Request(
             current.recipe if same_tag else recipe_from(current.recipe, image=image),
             service=service,
-            nodes=None if may_move else current.plan.nodes,
+            nodes=None if may_move(run.fleet.cluster, current.recipe.recipe) else current.plan.nodes,
             force=force,
             image_only=True,
             keep_key=True,

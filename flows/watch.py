@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from prefect import State
 
 from preheat.errors import InputError, PreheatError
+from preheat.planning.allocation import may_move
 from preheat.rollout.outcome import RunFailed
 from preheat.spec.window import Window
 from preheat.tasks.defining import service_flow
@@ -78,7 +79,7 @@ def _newest_prefetched(this: Round, cluster: str, credentials: str | None) -> Si
         from preheat.flows.prefetch import prefetch
 
         assert found.state.current
-        elsewhere = this.fleet.cluster.gateway or found.state.current.recipe.recipe.replicas > 1
+        elsewhere = may_move(this.fleet.cluster, found.state.current.recipe.recipe)
         nodes = None if elsewhere else [node.name for node in found.nodes]
         prefetch(
             found.state.current.recipe, cluster, this.service, nodes, found.image, credentials=credentials

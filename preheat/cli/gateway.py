@@ -1,13 +1,12 @@
 """`preheat gateway start`, `stop` and `status`."""
 
-import shlex
 from typing import Annotated
 
 from cyclopts import Parameter
 from rich.text import Text
 
 from preheat.cli.options import ClusterOption, JsonOption
-from preheat.cli.output import err, out, print_json, print_warning, printable
+from preheat.cli.output import command_line, err, out, print_json, print_warning, printable
 from preheat.errors import InputError
 from preheat.gateway.address import require_gateway
 from preheat.gateway.leftover import refuse_a_leftover
@@ -108,8 +107,8 @@ def _health(backend: Backend) -> str:
 def _advise(found: GatewayStatus, cluster: str) -> None:
     for problem in found.problems:
         print_warning(problem)
-    option = f"--cluster {shlex.quote(cluster)}"
     if found.state in ("stopped", "down"):
-        err.print(printable(f"Start it with: preheat gateway start {option}"))
+        err.print(printable(f"Start it with: {command_line(cluster, 'gateway', 'start')}"))
     elif found.state == "running" and not (found.keys or found.open):
-        err.print(printable(f"It lets nobody in until you add a key: preheat keys add NAME {option}"))
+        add = command_line(cluster, "keys", "add", "NAME")
+        err.print(printable(f"It lets nobody in until you add a key: {add}"))

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from preheat.agent.gateway import instances, lock
+from preheat.agent.gateway import instances
+from preheat.agent.store import turns
 from preheat.errors import PreheatError, Refused
 from preheat.gateway.address import folder_of
 from preheat.gateway.proxy import formats
@@ -78,6 +79,10 @@ class Proxies:
         port = cluster.gateway.port if cluster.gateway and cluster.gateway_node == self.node.name else None
         return [launch for launch in self.launches if launch.cluster == cluster.name or launch.port == port]
 
+    def names_of(self, cluster: Cluster) -> list[str]:
+        """Those that the cluster has gone by, under which its keys are kept."""
+        return sorted({cluster.name, *(launch.cluster for launch in self.of(cluster))})
+
     def require_own(self, cluster: Cluster) -> None:
         """A folder has one set of keys and routes."""
         for launch in (each for each in self.serving if each not in self.of(cluster)):
@@ -95,14 +100,12 @@ def on_those_that_answer(nodes: Sequence[Node]) -> list[Proxies]:
 @contextlib.contextmanager
 def locked(node: Node, report: Report) -> Iterator[None]:
     """Only one run at a time starts or stops proxies on a node."""
-    token, take = uuid.uuid4().hex, node.remote(lock.take)
-    if not take(folder_of(node), token):
-        report(Progress("waiting for another run that is changing the gateway"))
-        while not take(folder_of(node), token):
-            node.pause(0.1)
+    token, waiting = uuid.uuid4().hex, Progress("waiting for another run that is changing the gateway")
+    take = node.remote(turns.take, on_event=lambda _: report(waiting))
     try:
+        take(token, [f"{folder_of(node)}/launch.lock"], 0o700)
         yield
     finally:
         with contextlib.suppress(PreheatError):
             if node.connected:
-                node.remote(lock.release)(token)
+                node.remote(turns.give_up)(token)

@@ -35,7 +35,7 @@ class Keyrings:
     def __init__(self, cluster: Cluster, home: Proxies, others: Sequence[Proxies]) -> None:
         home.require_own(cluster)
         self._cluster, self._home, self._others = cluster, home, others
-        self._names = sorted({cluster.name, *(launch.cluster for launch in home.of(cluster))})
+        self._names = home.names_of(cluster)
         copies = attempts(others, self._read)
         self.ring = stored.merged([self._read(home), *(each for each in copies if isinstance(each, dict))])
 

@@ -47,8 +47,7 @@ def gateway_status(fleet: Fleet) -> GatewayStatus | None:
     try:
         found = Proxies.on(node)
         own = found.of(fleet.cluster)
-        names = sorted({fleet.cluster.name, *(launch.cluster for launch in own)})
-        ring = node.remote(keys.read)(folder_of(node), names)
+        ring = node.remote(keys.read)(folder_of(node), found.names_of(fleet.cluster))
         listed = node.remote(routes.listed)(folder_of(node))
     except PreheatError as error:
         node.pause(0)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from operator import attrgetter
 
 from preheat.errors import Refused
@@ -104,14 +105,14 @@ class Placing:
         serving = self.surveyed.state(self.request.name).serving if self.beside else None
         return [Claim(self.request.name, allocation_of(serving.plan), firm=True)] if serving else []
 
-    @property
+    @cached_property
     def claims(self) -> list[Claim]:
         """Of records, and not of other runs."""
         held = claims_against(self.cluster, self.surveyed, self.request.name, self._replicas)
         moved = {claim.record for claim in self.placed}
         return [*(claim for claim in held if claim.record not in moved), *self.placed, *self._itself]
 
-    @property
+    @cached_property
     def wish(self) -> Wish:
         request = self.request
         return Wish(

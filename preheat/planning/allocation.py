@@ -7,6 +7,7 @@ from itertools import product
 from preheat.planning.plan import Plan
 from preheat.planning.shares import Allocation, Share
 from preheat.spec.cluster import Cluster
+from preheat.spec.recipe import Recipe
 
 __all__ = [
     "Allocation",
@@ -17,12 +18,18 @@ __all__ = [
     "gpus_clash",
     "is_allocating",
     "machine_of",
+    "may_move",
 ]
 
 
 def is_allocating(cluster: Cluster) -> bool:
     """Otherwise a service has whole nodes, and the ports that its recipe implies."""
     return cluster.share_nodes or cluster.gateway is not None
+
+
+def may_move(cluster: Cluster, recipe: Recipe) -> bool:
+    """Whether a new image may go to other nodes than those of the first replica."""
+    return cluster.gateway is not None or recipe.replicas > 1
 
 
 def allocation_of(plan: Plan) -> Allocation:

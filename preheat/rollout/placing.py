@@ -8,7 +8,7 @@ from preheat.errors import Refused
 from preheat.nodes.fleet import Fleet
 from preheat.placement.place import in_the_way, place
 from preheat.placement.request import Request
-from preheat.planning.allocation import Allocation, allocation_of
+from preheat.planning.allocation import Allocation, allocation_of, is_allocating
 from preheat.planning.plan import Plan
 from preheat.planning.planner import make_plan
 from preheat.preflight.preview import facts_of, inspected
@@ -22,7 +22,7 @@ from preheat.state.survey import Survey
 def room_for(fleet: Fleet, surveyed: Survey, release: Release, request: Request) -> Allocation:
     """Where it ran. Only on shared nodes or behind a gateway does it go elsewhere when that is taken."""
     cluster, recorded = fleet.cluster, allocation_of(release.plan)
-    if not (cluster.share_nodes or cluster.gateway):
+    if not is_allocating(cluster):
         return recorded
     request = off_lost_nodes(fleet, surveyed, request, release)
     with contextlib.suppress(Refused):

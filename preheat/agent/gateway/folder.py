@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import fcntl
 import glob
 import json
@@ -12,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from preheat.agent.calls import Failure
-from preheat.agent.store.files import write_atomically
+from preheat.agent.store.files import drawing_on, write_atomically
 
 FORMAT = 1
 SETTINGS, KEYS, SECRET = "settings.json", "keys.json", "secret"
@@ -31,13 +30,7 @@ def editing(folder: str) -> Iterator[None]:
 def write(folder: str, name: str, text: str) -> None:
     """A full disk must not keep a rollback from its route, or a key from being revoked."""
     path, reserve = os.path.join(folder, name), os.path.join(os.path.dirname(folder), "reserve")
-    try:
-        write_atomically(path, text.encode(), 0o600)
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not os.path.exists(reserve):
-            raise
-        os.unlink(reserve)
-        write_atomically(path, text.encode(), 0o600)
+    drawing_on(reserve, lambda: write_atomically(path, text.encode(), 0o600))
 
 
 def text(folder: str, name: str) -> str | None:

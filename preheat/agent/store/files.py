@@ -11,6 +11,7 @@ import os
 import shutil
 import tarfile
 import tempfile
+from collections.abc import Callable
 
 from preheat.agent.calls import Call, operation
 
@@ -52,16 +53,21 @@ def write(call: Call, path: str, mode: int = 0o644, durable: bool = True) -> Non
     write_atomically(path, call.payload, mode, durable)
 
 
-@operation
-def write_record(call: Call, path: str, reserve: str) -> None:
-    """`reserve` is a file that holds some room, so that a disk which fills can still record a rollback."""
+def drawing_on(reserve: str, write: Callable[[], object]) -> None:
+    """`reserve` is a file that holds some room. On a full disk it is removed, and the write is repeated."""
     try:
-        write_atomically(path, call.payload)
+        write()
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not os.path.exists(reserve):
             raise
         os.unlink(reserve)
-        write_atomically(path, call.payload)
+        write()
+
+
+@operation
+def write_record(call: Call, path: str, reserve: str) -> None:
+    """It keeps a reserve, so that a disk which fills can still record a rollback."""
+    drawing_on(reserve, lambda: write_atomically(path, call.payload))
     if not os.path.exists(reserve) and shutil.disk_usage(path).free > 4 * _RESERVE:
         with contextlib.suppress(OSError):
             # Random, because a filesystem may compress zeros to nothing.

@@ -7,8 +7,8 @@ file shows the node as held, so a run that wants the whole node is kept out even
 from __future__ import annotations
 
 import contextlib
-import errno
 import fcntl
+import functools
 import json
 import os
 import time
@@ -17,6 +17,7 @@ from typing import Any, TypedDict
 
 from preheat.agent import calls
 from preheat.agent.calls import Call, Failure, operation
+from preheat.agent.store.files import drawing_on
 from preheat.agent.store.lease import Holding, decode, holding_of, locked
 
 SERVICE = "service "
@@ -213,12 +214,7 @@ def _write(path: str, stored: dict[str, Any]) -> None:
 def _grow(handle: int, needed: int, reserve: str) -> None:
     """With spaces, so that the table is still whole if the disk fills half way."""
     while (size := os.fstat(handle).st_size) < needed:
-        try:
-            os.pwrite(handle, b" " * _SIZE, size)
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not os.path.exists(reserve):
-                raise
-            os.unlink(reserve)
+        drawing_on(reserve, functools.partial(os.pwrite, handle, b" " * _SIZE, size))
 
 
 def _table_path(path: str) -> str:

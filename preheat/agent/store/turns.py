@@ -12,11 +12,11 @@ _held: dict[str, dict[str, int]] = {}
 
 
 @operation
-def take(call: Call, token: str, paths: list[str]) -> None:
+def take(call: Call, token: str, paths: list[str], folder_mode: int = 0o777) -> None:
     """In the order given. Each event says that it is still waiting."""
     held = _held.setdefault(token, {})
     for path in (path for path in paths if path not in held):
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.makedirs(os.path.dirname(path), folder_mode, exist_ok=True)
         handle = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
         while not try_lock(handle):
             call.emit(None)

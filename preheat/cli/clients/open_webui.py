@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from preheat.cli.clients.target import Snippet, Target, assignment, continued
+from preheat.planning.listening import is_loopback
 
 _IMAGE = "ghcr.io/open-webui/open-webui:main"
 _NOTES = (
@@ -34,7 +34,7 @@ def open_webui(targets: Sequence[Target]) -> list[Snippet]:
         settings["RAG_EXTERNAL_RERANKER_URL"] = f"{reranker.base_url}/rerank"
         keys["RAG_EXTERNAL_RERANKER_API_KEY"] = reranker.key
     # In a container's own network, loopback is the container.
-    local = any(map(_is_on_loopback, used))
+    local = any(is_loopback(urlsplit(target.endpoint).hostname or "") for target in used)
     network = "--network host -e HOST=127.0.0.1 -e PORT=3000" if local else "-p 3000:8080"
     lines = [
         # With a bare name, Docker reads the value from its own environment, and no process list shows it.
@@ -58,11 +58,3 @@ def _connections(targets: Sequence[Target]) -> tuple[dict[str, str], dict[str, s
     plural = "S" * (len(keys) > 1)
     settings = {"ENABLE_OLLAMA_API": "false", f"OPENAI_API_BASE_URL{plural}": ";".join(keys)}
     return settings, {f"OPENAI_API_KEY{plural}": ";".join(keys.values())}
-
-
-def _is_on_loopback(target: Target) -> bool:
-    host = urlsplit(target.endpoint).hostname or ""
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
