@@ -18,9 +18,9 @@ from preheat.bench.records import Point, Result
 from preheat.bench.tables import short_digest
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Their red is kept for breaches.
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#444444")
-_BREACH = "#d55e00"
-_MARKERS = "os^DvP*X"
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#444444")
+BREACH = "#d55e00"
+MARKERS = "os^DvP*X"
 _TIMES = {"tpot_ms": "median time per output token (ms)", "ttft_ms": "median time to first token (ms)"}
 _LOG_FROM = 20
 _RELEASES_SHOWN = 12
@@ -35,8 +35,8 @@ def latency_chart(results: Mapping[str, Result]) -> Figure:
         for lengths, points in itertools.groupby(result.points, lambda point: point.lengths)
     }
     every = [point for points in curves.values() for point in points]
-    markers = dict(zip(sorted({point.concurrency for point in every}), itertools.cycle(_MARKERS)))
-    colours = dict(zip(curves, itertools.cycle(_COLOURS)))
+    markers = dict(zip(sorted({point.concurrency for point in every}), itertools.cycle(MARKERS)))
+    colours = dict(zip(curves, itertools.cycle(COLOURS)))
     rate, rate_name = _rate_of(every)
     times = [time for time in _TIMES if any(figure(point, time) for point in every)] or ["ttft_ms"]
     rows = math.ceil(len(curves) / 4) + math.ceil(len(markers) / 4)
@@ -48,8 +48,8 @@ def latency_chart(results: Mapping[str, Result]) -> Figure:
             axes.plot([x for x, _, _ in drawn], [y for _, y, _ in drawn], color=colours[name])
             for x, y, point in drawn:
                 axes.plot(x, y, color=colours[name], marker=markers[point.concurrency])
-        _finish(axes, _TIMES[time], rate_name)
-        _scale(axes)
+        finish(axes, _TIMES[time], rate_name)
+        scale(axes)
     _legend(chart, colours, markers)
     return chart
 
@@ -68,7 +68,7 @@ def trend_chart(results: Sequence[Result]) -> Figure:
                 axes.bar(place, value, 0.6, color=colour), fmt=f"{value:,.{0 if value > 99 else 1}f}"
             )
         axes.set_title(point.label, loc="left", fontsize=10)
-        _finish(axes, "", "")
+        finish(axes, "", "")
         axes.grid(visible=False, axis="x")
     panels[-1].set_xticks(range(len(results)), [_release_name(result) for result in results], fontsize=8)
     panels[-1].set_xlim(-0.6, max(len(results), 5) - 0.4)
@@ -87,7 +87,7 @@ def _rate_of(points: Sequence[Point]) -> tuple[str, str]:
     return "requests_per_s", "requests/s"
 
 
-def _scale(axes: Axes) -> None:
+def scale(axes: Axes) -> None:
     """A sweep can span three orders of magnitude, and its small points must stay apart."""
     for name, (low, high) in (("x", axes.dataLim.intervalx), ("y", axes.dataLim.intervaly)):
         if 0 < low < high / _LOG_FROM:
@@ -102,11 +102,11 @@ def _scale(axes: Axes) -> None:
 
 
 def _bars(results: Sequence[Result], label: str, rate: str) -> Iterator[tuple[int, float, str]]:
-    colours = {"breached": _BREACH, "inconclusive": "#999999"}
+    colours = {"breached": BREACH, "inconclusive": "#999999"}
     for place, result in enumerate(results):
         if point := result.point(label):
             outcome = result.verdict.outcome if result.verdict else ""
-            yield place, figure(point, rate) or 0, colours.get(outcome, _COLOURS[0])
+            yield place, figure(point, rate) or 0, colours.get(outcome, COLOURS[0])
 
 
 def _release_name(result: Result) -> str:
@@ -115,7 +115,7 @@ def _release_name(result: Result) -> str:
     return f"{digest}\n{result.measured_at:%b %d}\n{result.measured_at:%H:%M}\n{outcome}"
 
 
-def _finish(axes: Axes, across: str, up: str) -> None:
+def finish(axes: Axes, across: str, up: str) -> None:
     axes.set(xlabel=across, ylabel=up, axisbelow=True)
     axes.set_ylim(0, axes.dataLim.ymax * 1.2 if axes.dataLim.ymax > 0 else 1)
     axes.grid(color="#e5e5e5")

@@ -99,7 +99,7 @@ class Benchmark(Table):
     """Requests at each point. By default twice the concurrency, from 8 up to 4,096 or one a stream."""
     requests_by_concurrency: dict[Streams, Count] = Field(default_factory=dict)
     """The count for single concurrencies, such as `{ 64 = 256 }`. `requests` wins over it."""
-    dataset: Literal["random", "random-ids"] = "random"
+    dataset: Literal["random", "random-ids", "text"] = "random"
     """The dataset of SGLang's own tool. `random` downloads ShareGPT, and falls back to `random-ids`."""
     range_ratio: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Lengths are drawn from this share of the stated length up to all of it. 1 keeps them exact."""
