@@ -37,7 +37,7 @@ def _keys(model, prefix, described):
     for name, field in model.model_fields.items():
         inner = None if name == "env" else next(tables_in(field.annotation), None)
         if inner is None:
-            rows.append((f"`{name}`", _default(field), field.description))
+            rows.append((f"`{field.alias or name}`", _default(field), field.description))
             continue
         header = f"`[[{prefix}{name}]]`" if ... in get_args(field.annotation) else f"`[{prefix}{name}]`"
         if inner in described:

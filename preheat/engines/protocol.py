@@ -13,6 +13,7 @@ from preheat.engines.companions import Companion
 from preheat.engines.disaggregation import Disaggregator
 from preheat.engines.kv_budget import KvBudget
 from preheat.engines.rehearsal import DryRun, Rehearsal
+from preheat.engines.tunables import Tunables
 from preheat.engines.weight_files import second_copies
 from preheat.spec.flags import Flags
 from preheat.spec.hardware import Hardware
@@ -174,6 +175,7 @@ class Engine(Protocol):
     rehearsal: Rehearsal | DryRun | None = None
     """Without one, only its mods and its GPU request are rehearsed."""
     kv_budget: KvBudget | None = None
+    tunables: Tunables = Tunables()
     companions: tuple[Companion, ...] = ()
     """The flags whose repos are pinned and prefetched, as drafts are."""
     apis: tuple[Literal["messages", "responses"], ...] = ()

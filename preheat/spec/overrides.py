@@ -21,12 +21,12 @@ def overridden(recipe: Recipe, sets: Sequence[str], env: Sequence[str], image: s
     engine = str(_typed(dict(settings).get("engine", recipe.engine))).strip()
     table = recipe.model_dump(mode="json", exclude_unset=True)
     for key, value in settings:
-        if _field(key, engine):
+        if recipe_key(key, engine):
             _set_field(table, key, value, engine)
     # Flags and variables go into tables that the keys may just have replaced.
     table = validated(Recipe, table, _SOURCE).model_dump(mode="json", exclude_unset=True)
     for key, value in settings:
-        if not _field(key, engine):
+        if not recipe_key(key, engine):
             _set_flag(table, key, value, engine)
     for name, value in (_pair("--env", setting) for setting in env):
         table.setdefault("env", {})[name] = value
@@ -50,7 +50,7 @@ def _pair(option: str, setting: str) -> tuple[str, str]:
     return key.strip(), value
 
 
-def _field(key: str, engine: str) -> str | None:
+def recipe_key(key: str, engine: str) -> str | None:
     """The recipe's key that a setting is for. None for an engine flag."""
     name = flag_name(key if key.startswith("-") else f"--{key}", engine)
     owners = {flag: field for field, flag in vocabulary_of(engine).owned.items()}
@@ -59,7 +59,7 @@ def _field(key: str, engine: str) -> str | None:
 
 
 def _set_field(table: dict[str, Any], key: str, value: str, engine: str) -> None:
-    field, *inner = _field(key, engine) or key, *key.split(".")[1:]
+    field, *inner = recipe_key(key, engine) or key, *key.split(".")[1:]
     if flag := vocabulary_of(engine).owned.get(field):
         table["args"] = _flags(table, engine).without(flag).words
     if field == "model":

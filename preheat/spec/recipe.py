@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 from preheat.spec.flags import Flags
 from preheat.spec.groups import Args, Command, Disaggregation, Groups, Router
 from preheat.spec.hardware import HardwareName
+from preheat.spec.search import Tune
 from preheat.spec.structure import settle
 from preheat.spec.suggest import suggestion
 from preheat.spec.table import Table
@@ -187,6 +188,7 @@ class Recipe(Table):
     benchmark: Benchmark = Field(default_factory=Benchmark)
     cache: Cache = Field(default_factory=Cache)
     rollout: Rollout = Field(default_factory=Rollout, exclude_if=lambda rollout: rollout == Rollout())
+    tune: Tune = Field(default_factory=Tune, exclude_if=lambda tune: tune == Tune())
     prefill: Groups = ()
     decode: Groups = ()
     disaggregation: Disaggregation | None = None

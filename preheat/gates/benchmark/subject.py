@@ -12,7 +12,7 @@ from preheat.state.records import Release
 
 _NOT_LAUNCHED = {
     *("name", "description", "source", "verified", "replicas", "aliases"),
-    *("boot", "warmup", "benchmark", "cache", "rollout"),
+    *("boot", "warmup", "benchmark", "cache", "rollout", "tune"),
 }
 
 
