@@ -27,7 +27,10 @@ _FIGURES = ("mean", "p50", "p90", "p99")
 
 
 def as_csv(results: Sequence[Result]) -> str:
-    rows = [_row(result, point) for result in results for point in result.points]
+    return csv_of([_row(result, point) for result in results for point in result.points])
+
+
+def csv_of(rows: Sequence[dict[str, object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerows([list(row) for row in rows[:1]])

@@ -11,6 +11,7 @@ from types import MappingProxyType
 
 from preheat.engines.protocol import Abilities, Engine, GpuPart, Launch, Locate, ModelUse, Seat, Shape, Task
 from preheat.engines.rehearsal import DryRun
+from preheat.engines.tunables import Space, Tunables
 from preheat.spec.flags import Flag, Flags
 from preheat.spec.hardware import Hardware
 from preheat.spec.recipe import hub_name, split_variant
@@ -79,6 +80,25 @@ _USUAL_QUANT = "Q4_K_M"
 _USUAL_PROJECTORS = ("F16", "BF16", "F32")
 
 
+def _speculates(flags: Flags) -> bool:
+    chosen = flags.value("spec-type") or "none"
+    return chosen != "none" or flags.has("model-draft", "hf-repo-draft", "spec-default")
+
+
+def _search_space(flags: Flags) -> Space:
+    """More slots are no default, as they divide the context between them."""
+    # An embedder's input must fit in one physical batch, and so must some models' images.
+    whole = _task(flags) != "generate" or flags.has("mmproj")
+    least = (_number(flags, "ubatch-size") or 512) if whole else 0
+    space = {"ubatch-size": tuple(str(size) for size in (128, 1024, 2048) if size > least)}
+    # A quantised V cache needs flash attention.
+    if (flags.value("cache-type-v") or "f16") in ("f16", "bf16", "f32"):
+        space["flash-attn"] = ("on", "off")
+    if flags.has("model-draft", "hf-repo-draft") or "draft" in (flags.value("spec-type") or ""):
+        space["spec-draft-n-max"] = ("2", "4", "8")
+    return {flag: values for flag, values in space.items() if values}
+
+
 class _LlamaCpp(Engine):
     name = "llama.cpp"
     command = ("llama-server",)
@@ -105,6 +125,7 @@ class _LlamaCpp(Engine):
     keeps_to_a_part = True
     share_of_free_memory = "fit-target"
     vocabulary = _VOCABULARY
+    tunables = Tunables(_search_space, _speculates)
     # A flag that lacks its value swallows the first, and the server would start.
     rehearsal = DryRun(
         "llama-server",

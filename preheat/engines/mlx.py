@@ -7,11 +7,19 @@ from types import MappingProxyType
 
 from preheat.engines.protocol import Abilities, Engine, Launch, Locate, PrivateFile, Seat, Shape, authority
 from preheat.engines.rehearsal import MLX
+from preheat.engines.tunables import Space, Tunables
 from preheat.spec.flags import Flag, Flags
 from preheat.spec.hardware import Hardware
 from preheat.spec.vocabulary import Vocabulary
 
 _HOST_FILE = "mlx-hosts.json"
+
+
+def _search_space(flags: Flags) -> Space:
+    # With a draft model it serves one request at a time.
+    if flags.has("draft-model"):
+        return {"num-draft-tokens": ("1", "2", "5"), "prefill-step-size": ("512",)}
+    return {"prompt-concurrency": ("2", "16"), "decode-concurrency": ("8",), "prefill-step-size": ("512",)}
 
 
 class _Mlx(Engine):
@@ -31,6 +39,7 @@ class _Mlx(Engine):
     token_prompts = False
     flush_path = None
     rehearsal = MLX
+    tunables = Tunables(_search_space, lambda flags: flags.has("draft-model"))
     vocabulary = Vocabulary(owned={"host": "host", "port": "port"}, borrows=("vllm", "sglang"))
 
     def gpus(self, tensor: int, pipeline: int, flags: Flags) -> tuple[int, int]:

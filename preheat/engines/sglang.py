@@ -28,6 +28,7 @@ from preheat.engines.protocol import (
 )
 from preheat.engines.rehearsal import SGLANG
 from preheat.engines.sglang_router import SglangRouter
+from preheat.engines.tunables import Space, Tunables
 from preheat.spec.flags import Flag, Flags
 from preheat.spec.hardware import Hardware
 from preheat.spec.vocabulary import Vocabulary
@@ -109,6 +110,22 @@ def _benchmark(run: ToolRun) -> list[str]:
     return [python, "-c", _RUN_BENCHMARK, *joined_words(flags), *switches, "--output-file"]
 
 
+def _speculates(flags: Flags) -> bool:
+    return (flags.value("speculative-algorithm") or "NONE").upper() != "NONE"
+
+
+def _search_space(flags: Flags) -> Space:
+    space: dict[str, tuple[str, ...]] = {"chunked-prefill-size": ("2048", "8192", "16384")}
+    if flags.has("max-running-requests"):
+        space["max-running-requests"] = ("64", "256")
+    if not _speculates(flags):
+        space["enable-mixed-chunk"] = ("true", "false")
+    # With one branch, it fits the count of draft tokens to the steps itself.
+    elif flags.has("speculative-num-steps") and flags.value("speculative-eagle-topk") == "1":
+        space["speculative-num-steps"] = ("1", "2", "3", "5")
+    return space
+
+
 class _Sglang(Engine):
     name = "sglang"
     command = ("sglang", "serve")
@@ -163,6 +180,7 @@ class _Sglang(Engine):
     share_of_free_memory = "mem-fraction-static"
     # Its `random` dataset comes from the Hub.
     benchmark_tool = BenchmarkTool(_benchmark, {"HF_HUB_OFFLINE": "0"})
+    tunables = Tunables(_search_space, _speculates, busy_streams=64)
     companions = (
         Companion("tokenizer-path", "tokenizer", shortest="tokenizer-p"),
         Companion("lora-paths", "adapter", shortest="lora-p", json_key="lora_path", named_by_repo=True),
@@ -282,9 +300,9 @@ def _check_sizes(shape: Shape) -> None:
 
 
 def _check_speculation(shape: Shape) -> None:
-    algorithm = (shape.flags.value("speculative-algorithm") or "").upper()
-    if shape.pipeline == 1 or algorithm in ("", "NONE"):
+    if shape.pipeline == 1 or not _speculates(shape.flags):
         return
+    algorithm = (shape.flags.value("speculative-algorithm") or "").upper()
     eagle = algorithm in ("EAGLE", "NEXTN")
     on_prefill = shape.role == "prefill" and (eagle or algorithm == "DSPARK")
     opted_in = shape.role == "serve" and eagle and shape.env.get("SGLANG_ENABLE_PP_SPEC") in ("1", "true")

@@ -28,6 +28,7 @@ from preheat.engines.protocol import (
     token_count,
 )
 from preheat.engines.rehearsal import VLLM
+from preheat.engines.tunables import Space, Tunables
 from preheat.engines.weight_files import load_formats, second_copies
 from preheat.spec.flags import Flag, Flags
 from preheat.spec.hardware import Hardware
@@ -67,6 +68,7 @@ _VOCABULARY = Vocabulary(
     borrows=("sglang",),
 )
 _DATA_PARALLEL_PORT = 29550
+_DRAFT_TOKENS = (1, 2, 3, 5)
 
 
 def _benchmark(run: ToolRun) -> list[str]:
@@ -97,6 +99,25 @@ def _benchmark(run: ToolRun) -> list[str]:
     if run.flags.has("trust-remote-code"):
         switches.append("--trust-remote-code")
     return [*program, "bench", "serve", *joined_words(flags), *switches, "--result-filename"]
+
+
+def _speculates(flags: Flags) -> bool:
+    names = ("speculative-config", "speculative-model", "spec-method", "spec-model")
+    return any(flag.name.partition(".")[0] in names for flag in flags)
+
+
+def _search_space(flags: Flags) -> Space:
+    space: dict[str, tuple[str, ...]] = {"max-num-seqs": ("64", "256")}
+    # Without chunked prefill, it refuses a batch that is shorter than the context.
+    if not flags.has("no-enable-chunked-prefill"):
+        space["max-num-batched-tokens"] = ("2048", "8192", "16384")
+    config, key = json_object(flags.value("speculative-config")), "num_speculative_tokens"
+    if key in config:
+        counts = (count for count in _DRAFT_TOKENS if count != config[key])
+        space["speculative-config"] = tuple(json.dumps(config | {key: count}) for count in counts)
+    for flag in flags.named(f"speculative-config.{key}", "spec-tokens"):
+        space[flag.name] = tuple(map(str, _DRAFT_TOKENS))
+    return space
 
 
 class _Vllm(Engine):
@@ -142,6 +163,7 @@ class _Vllm(Engine):
     apis = ("messages", "responses")
     keeps_to_a_part = True
     benchmark_tool = BenchmarkTool(_benchmark)
+    tunables = Tunables(_search_space, _speculates, busy_streams=64)
     companions = (
         Companion("tokenizer", "tokenizer", revision_flag="tokenizer-revision"),
         Companion("hf-config-path", "tokenizer", shortest="hf-c"),

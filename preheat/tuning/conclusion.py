@@ -59,12 +59,13 @@ def _judged(search: Search, confirmation: Confirmation) -> tuple[Verdict, str]:
     figures, fault = f"{ours} against {theirs} {unit_of(search)}", confirmation.baseline_fault
     if not confirmation.is_settled:
         return "no winner" if fault else "no gain", f"The best trial, {label}, has not been confirmed."
+    wins = f"Trial {confirmation.challenger.number} wins, with {label}."
     if fault:
-        return "improved", f"{label} wins with {ours} {unit_of(search)}, as {AS_IT_IS} cannot: {_why(fault)}."
+        return "improved", f"{wins} It scored {ours} {unit_of(search)}, and {AS_IT_IS} is unfit: {fault.why}."
     if margin and margin.gain > margin.noise:
-        return (
-            "improved",
-            f"{label} is {margin.gain:.0%} faster: {figures}, with {margin.noise:.0%} of noise.",
+        return "improved", (
+            f"{wins} Measured again, it was {margin.gain:.0%} faster than {AS_IT_IS}: "
+            f"{figures}, with {margin.noise:.0%} of noise."
         )
     if margin and margin.gain > 0:
         return "no gain", (
@@ -80,14 +81,14 @@ def _unchallenged(search: Search) -> tuple[Verdict, str]:
     if search.baseline is None:
         return "no winner", "No trial has finished."
     if (score := score_of(search, search.baseline)).fault:
-        return "no winner", f"No trial can win, and neither can {AS_IT_IS}: {_why(score)}."
+        return "no winner", f"No trial can win, and neither can {AS_IT_IS}: {score.why}."
     return "no gain", f"No gain: no other trial can win, so {AS_IT_IS} stays."
 
 
 def _warnings(search: Search) -> Iterator[str]:
     for each in confirmations(search):
         if each.fault:
-            yield f"Trial {each.challenger.number} was ruled out when it was run again: {_why(each.fault)}."
+            yield f"Trial {each.challenger.number} was ruled out when it was run again: {each.fault.why}."
     measured = [trial for trial in search.trials if trial.result]
     points = [point for trial in measured if trial.result for point in trial.result.points]
     if any(point.saturated for point in points):
@@ -104,7 +105,3 @@ def _warnings(search: Search) -> Iterator[str]:
 def _typical(scores: Sequence[Score]) -> str:
     values = [score.value for score in scores if score.value]
     return number(geometric_mean(values) if values else None)
-
-
-def _why(score: Score) -> str:
-    return f"{score.fault} ({score.detail.rstrip('.')})" if score.detail else score.fault or ""

@@ -42,9 +42,9 @@ class Confirmation:
 
     @property
     def baseline_fault(self) -> Score | None:
-        """What is wrong with the recipe as it is, if most of its runs show it."""
+        """What is wrong with the recipe as it is, if most of its runs show it. Running out of time is not."""
         scores = (*self._first, *self.of_baseline)
-        faults = [score for score in scores if score.fault]
+        faults = [score for score in scores if score.fault not in (None, "incomplete")]
         return faults[-1] if len(faults) > len(scores) / 2 else None
 
     @property

@@ -72,6 +72,10 @@ class Search(Record):
         return tuple(trial for trial in self.trials if trial.kind == "search")
 
     @property
+    def first_runs(self) -> tuple[Trial, ...]:
+        return tuple(trial for trial in self.trials if trial.kind != "confirmation")
+
+    @property
     def combinations(self) -> int:
         """How many differ from the recipe as it is."""
         holds_baseline = all(self.own[flag] in values for flag, values in self.space.items())

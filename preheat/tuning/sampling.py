@@ -63,7 +63,7 @@ def _suggestions(
 
 def _findings(search: Search) -> Iterator[tuple[Values, float]]:
     """One that cannot win is the worst, so that the search moves away from it."""
-    for trial in filter(None, (search.baseline, *search.searched)):
+    for trial in search.first_runs:
         score = score_of(search, trial)
         worth = merit(search, score.value) if score.value and not score.fault else -math.inf
         yield trial.values or search.own, worth

@@ -12,7 +12,7 @@ from preheat.bench.records import Point
 from preheat.spec.gates import Goodput
 from preheat.tuning.records import Search, Trial
 
-_TIMES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT", "e2e_ms": "request time"}
+TIMES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT", "e2e_ms": "request time"}
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,10 @@ class Score:
     fault: str | None = None
     """Why it cannot win, in a few words."""
     detail: str | None = None
+
+    @property
+    def why(self) -> str | None:
+        return f"{self.fault} ({self.detail.rstrip('.')})" if self.detail else self.fault
 
 
 def score_of(search: Search, trial: Trial) -> Score:
@@ -71,7 +75,7 @@ def rate_of(point: Point) -> float:
 
 
 def over_limit(point: Point, limits: Goodput) -> str | None:
-    for metric, name in _TIMES.items():
+    for metric, name in TIMES.items():
         limit, time = getattr(limits, metric), getattr(point, metric).p90
         if limit and time and time > limit:
             return f"p90 {name} is {time:,.0f} ms at {point.label}, and the limit is {limit:,g}"
@@ -80,7 +84,7 @@ def over_limit(point: Point, limits: Goodput) -> str | None:
 
 def _wanted_points(search: Search, trial: Trial) -> list[str]:
     """Those that the baseline measured, so that every score is of the same work."""
-    usable = [each.result for each in (search.baseline, *search.searched, trial) if each and each.result]
+    usable = [each.result for each in (*search.first_runs, trial) if each.result]
     whole = (result for result in usable if result.points and all(point.completed for point in result.points))
     return [point.label for point in next(whole, usable[-1]).points]
 

@@ -26,7 +26,12 @@ def recipe_text(imported: Imported) -> str:
     for line in lines:
         document.add(tomlkit.comment(line))
     document.add(tomlkit.nl())
-    for key, item in _items(imported.table):
+    return document.as_string() + table_text(imported.table)
+
+
+def table_text(table: dict[str, Any]) -> str:
+    document = tomlkit.document()
+    for key, item in _items(table):
         document.add(key, item)
     return document.as_string()
 
@@ -41,16 +46,16 @@ def _wrapped(note: str) -> list[str]:
 
 def _items(table: dict[str, Any]) -> list[tuple[str, Item]]:
     keys = sorted(table, key=lambda key: _ORDER.index(key) if key in _ORDER else len(_ORDER))
-    items = [(key, _item(key, table[key])) for key in keys if table[key] not in ({}, [])]
+    items = [(key, toml_item(key, table[key])) for key in keys if table[key] not in ({}, [])]
     return sorted(items, key=lambda pair: pair[1].is_table() or pair[1].is_aot())
 
 
-def _item(key: str, value: Any) -> Item:
+def toml_item(key: str, value: Any) -> Item:
     if key == "args":
         return _flag_lines(value)
     if key == "env":
         variables = tomlkit.table()
-        variables.update({name: _value(each) for name, each in value.items()})
+        variables.update({name: toml_value(each) for name, each in value.items()})
         return variables
     if isinstance(value, dict) and key not in _INLINE:
         return _table(value)
@@ -59,7 +64,7 @@ def _item(key: str, value: Any) -> Item:
         for each in value:
             tables.append(_table(each))
         return tables
-    return _value(value)
+    return toml_value(value)
 
 
 def _table(keys: dict[str, Any]) -> Table:
@@ -72,12 +77,12 @@ def _table(keys: dict[str, Any]) -> Table:
 def _flag_lines(words: list[str]) -> Array:
     array = tomlkit.array()
     for flag in Flags.parse(words):
-        array.add_line(*map(_value, flag.words), indent="  ")
+        array.add_line(*map(toml_value, flag.words), indent="  ")
     array.add_line(indent="")
     return array
 
 
-def _value(value: Any) -> Item:
+def toml_value(value: Any) -> Item:
     if isinstance(value, dict):
         inline = tomlkit.inline_table()
         inline.update(value)
