@@ -25,6 +25,7 @@ _TIMES = {"tpot_ms": "median time per output token (ms)", "ttft_ms": "median tim
 _LOG_FROM = 20
 _RELEASES_SHOWN = 12
 _TREND_PANELS = 6
+_LEGEND_WIDTH = 124
 
 
 def latency_chart(results: Mapping[str, Result]) -> Figure:
@@ -39,7 +40,8 @@ def latency_chart(results: Mapping[str, Result]) -> Figure:
     colours = dict(zip(curves, itertools.cycle(COLOURS)))
     rate, rate_name = _rate_of(every)
     times = [time for time in _TIMES if any(figure(point, time) for point in every)] or ["ttft_ms"]
-    rows = math.ceil(len(curves) / 4) + math.ceil(len(markers) / 4)
+    columns = min(max(_LEGEND_WIDTH // (max(map(len, curves), default=0) + 8), 1), 4)
+    rows = math.ceil(len(curves) / columns) + math.ceil(len(markers) / columns)
     chart = Figure(figsize=(10, 4 + 0.22 * rows), layout="constrained")
     chart.suptitle("Throughput against latency: up and to the left is better", x=0.01, ha="left")
     for axes, time in zip(chart.subplots(1, len(times), squeeze=False)[0], times, strict=True):
@@ -50,7 +52,7 @@ def latency_chart(results: Mapping[str, Result]) -> Figure:
                 axes.plot(x, y, color=colours[name], marker=markers[point.concurrency])
         finish(axes, _TIMES[time], rate_name)
         scale(axes)
-    _legend(chart, colours, markers)
+    _legend(chart, colours, markers, columns)
     return chart
 
 
@@ -122,11 +124,11 @@ def finish(axes: Axes, across: str, up: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _legend(chart: Figure, colours: Mapping[str, str], markers: Mapping[int, str]) -> None:
+def _legend(chart: Figure, colours: Mapping[str, str], markers: Mapping[int, str], columns: int) -> None:
     keys = {name: Line2D([], [], color=colour) for name, colour in colours.items()}
     for streams, marker in markers.items():
         keys[f"concurrency {streams}"] = Line2D([], [], color="#666666", marker=marker, linestyle="")
-    legend = chart.legend(keys.values(), keys, loc="outside lower center", ncols=4, frameon=False)
+    legend = chart.legend(keys.values(), keys, loc="outside lower center", ncols=columns, frameon=False)
     for text in legend.get_texts():
         # A dollar sign in a service's name is not mathematics.
         text.set_parse_math(False)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from pydantic import computed_field
+
 from preheat.bench.gate import figure
+from preheat.bench.labels import Labels, labels_of
 from preheat.bench.records import Result, Subject
 from preheat.bench.workload import same_workload
 from preheat.record import Record
@@ -30,7 +33,7 @@ class Change(Record):
     a: float | None
     b: float | None
     change: float | None
-    """B against A: -0.3 is 30% lower."""
+    """`b` against `a`: -0.3 is 30% lower."""
 
 
 class Comparison(Record):
@@ -40,6 +43,16 @@ class Comparison(Record):
     changes: tuple[Change, ...]
     warnings: tuple[str, ...]
 
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def labels(self) -> Labels:
+        return labels_of(self.a, self.b)
+
+    @property
+    def sides(self) -> dict[str, Result]:
+        """Each result under its label."""
+        return {self.labels.a: self.a, self.labels.b: self.b}
+
 
 def compare_results(a: Result, b: Result) -> Comparison:
     ours, theirs = settings_of(a.subject), settings_of(b.subject)
@@ -48,9 +61,12 @@ def compare_results(a: Result, b: Result) -> Comparison:
         for name in ours | theirs
         if ours.get(name) != theirs.get(name)
     ]
-    warnings = [f"{side}: {warning}" for side, result in (("A", a), ("B", b)) for warning in result.warnings]
+    labels = labels_of(a, b)
+    warnings = [f"{side}: {text}" for side, one in ((labels.a, a), (labels.b, b)) for text in one.warnings]
     if a.points and b.points and not same_workload(a.settings, b.settings):
-        warnings.append("A and B were measured on different workloads")
+        datasets = dict.fromkeys((a.settings.dataset, b.settings.dataset))
+        which = f", with the {' and '.join(datasets)} datasets" if len(datasets) > 1 else ""
+        warnings.append(f"the two sides were measured on different workloads{which}")
     return Comparison(
         a=a, b=b, differences=tuple(differences), changes=tuple(_changes(a, b)), warnings=tuple(warnings)
     )

@@ -11,11 +11,12 @@ _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 64rem;
        margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
 h1 { font-size: 1.5rem } h2 { font-size: 1.15rem; margin-top: 2.2rem }
-img { width: 100% }
+img { width: 100%; margin-top: 1rem }
 .scroll { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .6rem; border-bottom: 1px solid #e0e0e0; text-align: left; vertical-align: top }
 th { font-weight: 600; vertical-align: bottom; overflow-wrap: normal }
+th.number { max-width: 9rem }
 td:first-child { white-space: nowrap }
 .number { text-align: right; overflow-wrap: normal }
 .warning { border-left: 4px solid #e69f00; padding-left: .7rem }

@@ -8,7 +8,7 @@ from preheat.bench.charts import data_url, latency_chart, trend_chart
 from preheat.bench.comparison import Comparison, settings_of
 from preheat.bench.page import page, table, text, warnings
 from preheat.bench.records import Result
-from preheat.bench.tables import Grid, changes_grid, differences_grid, points_grid, trend_grid
+from preheat.bench.tables import Grid, changes_grid, differences_grid, points_grid, sides_grid, trend_grid
 
 _KEY = (
     "TTFT is the time to the first token, TPOT the time for each later one, and ITL the gap between chunks. "
@@ -23,8 +23,8 @@ def result_report(result: Result, trend: Sequence[Result] = ()) -> str:
 
 
 def comparison_report(comparison: Comparison, trend: Sequence[Result] = ()) -> str:
-    sides = {"A": comparison.a, "B": comparison.b}
-    parts = [text("p", f"A is {comparison.a.subject.name}, and B is {comparison.b.subject.name}.")]
+    sides = comparison.sides
+    parts = [table(sides_grid(comparison))]
     parts += [*warnings(comparison.warnings), *_latency(sides)]
     parts.append(text("h2", "What differs"))
     parts.append(table(differences_grid(comparison)) if comparison.differences else text("p", "Nothing."))
@@ -43,9 +43,8 @@ def _latency(results: Mapping[str, Result]) -> Iterator[str]:
 
 def _figures(result: Result) -> Iterator[str]:
     if result.points:
-        yield text(
-            "p", f"Measured at {result.measured_at:%Y-%m-%d %H:%M} UTC with the {result.settings.tool} tool."
-        )
+        how = f"the {result.settings.tool} tool and the {result.settings.dataset} dataset"
+        yield text("p", f"Measured at {result.measured_at:%Y-%m-%d %H:%M} UTC with {how}.")
         if result.verdict:
             yield text("p", f"Verdict: {result.verdict.outcome}; {result.verdict.reason}.")
         yield table(points_grid(result))

@@ -60,12 +60,25 @@ def changes_grid(comparison: Comparison) -> Grid:
             )
         )
         above = one.point
-    return Grid(("point", "figure", "A", "B", "change"), tuple(rows), text_columns=2)
+    return Grid(("point", "figure", *comparison.sides, "change"), tuple(rows), text_columns=2)
 
 
 def differences_grid(comparison: Comparison) -> Grid:
     rows = tuple((one.setting, one.a or "-", one.b or "-") for one in comparison.differences)
-    return Grid(("setting", "A", "B"), rows, text_columns=3)
+    return Grid(("setting", *comparison.sides), rows, text_columns=3)
+
+
+def sides_grid(comparison: Comparison) -> Grid:
+    rows = tuple(
+        (
+            label,
+            result.subject.name,
+            result.settings.dataset if result.points else "-",
+            result.verdict.outcome if result.verdict else "-",
+        )
+        for label, result in comparison.sides.items()
+    )
+    return Grid(("side", "result of", "dataset", "verdict"), rows, text_columns=4)
 
 
 def trend_grid(results: Sequence[Result]) -> Grid:

@@ -12,8 +12,9 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from preheat.bench.comparison import Comparison
 from preheat.bench.records import Result
-from preheat.bench.tables import Grid, points_grid
+from preheat.bench.tables import Grid, changes_grid, points_grid
 from preheat.cli.output import err, out, printable
 from preheat.errors import InputError, PreheatError
 
@@ -26,9 +27,9 @@ def print_grid(grid: Grid) -> None:
     table = Table(box=box.SIMPLE_HEAD, padding=(0, gap, 0, 0), pad_edge=False, show_edge=False)
     for place, head in enumerate(grid.heads):
         if place < grid.text_columns:
-            table.add_column(head, overflow="fold")
+            table.add_column(Text(printable(head)), overflow="fold")
         else:
-            table.add_column(head.replace(" ", "\n", 1), justify="right", overflow="fold")
+            table.add_column(Text(printable(head).replace(" ", "\n", 1)), justify="right", overflow="fold")
     for row in grid.rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     out.print(table, soft_wrap=False)
@@ -40,6 +41,15 @@ def print_points(result: Result) -> None:
     for lengths, rows in itertools.groupby(grid.rows, lambda row: row[0]):
         out.print(f"\n{lengths}", style="bold")
         print_grid(Grid(grid.heads[1:], tuple(row[1:] for row in rows), text_columns=0))
+
+
+def print_changes(comparison: Comparison) -> None:
+    """A table for each point, which leaves the labels room in 80 columns."""
+    grid = changes_grid(comparison)
+    rows = zip(comparison.changes, grid.rows, strict=True)
+    for point, own in itertools.groupby(rows, lambda pair: pair[0].point):
+        out.print(f"\n{point}", style="bold")
+        print_grid(Grid(grid.heads[1:], tuple(row[1:] for _, row in own), text_columns=1))
 
 
 def require_writable(*paths: Path | None) -> None:

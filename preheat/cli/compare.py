@@ -7,8 +7,15 @@ from cyclopts import Parameter
 
 from preheat.bench.comparison import Comparison, compare_results
 from preheat.bench.spreadsheet import as_csv
-from preheat.bench.tables import changes_grid, differences_grid
-from preheat.cli.bench_view import CsvOption, HtmlOption, print_grid, require_writable, write_file
+from preheat.bench.tables import differences_grid
+from preheat.cli.bench_view import (
+    CsvOption,
+    HtmlOption,
+    print_changes,
+    print_grid,
+    require_writable,
+    write_file,
+)
 from preheat.cli.options import ClusterOption, JsonOption
 from preheat.cli.output import out, print_json, print_warning, printable
 from preheat.errors import InputError
@@ -56,12 +63,13 @@ def _fleet(name: str) -> Fleet:
 
 
 def _show(comparison: Comparison) -> None:
-    for side, result in (("A", comparison.a), ("B", comparison.b)):
+    for label, result in comparison.sides.items():
         verdict = f" ({result.verdict.outcome})" if result.verdict else ""
-        out.print(printable(f"{side}: {result.subject.name}{verdict}"))
-    for grid in (changes_grid(comparison), differences_grid(comparison)):
-        if grid.rows:
-            out.print()
-            print_grid(grid)
-    if not comparison.differences:
-        out.print("\nNothing differs in their plans.")
+        dataset = f", {result.settings.dataset} dataset" if result.points else ""
+        out.print(printable(f"{label}: {result.subject.name}{verdict}{dataset}"))
+    print_changes(comparison)
+    out.print()
+    if comparison.differences:
+        print_grid(differences_grid(comparison))
+    else:
+        out.print("Nothing differs in their plans.")
