@@ -6,7 +6,7 @@ from preheat.bench.records import Result
 from preheat.errors import InputError
 from preheat.gates.benchmark.on_request import serving_release, settings_with
 from preheat.spec.cluster import LOCAL
-from preheat.spec.gates import Benchmark
+from preheat.spec.gates import Benchmark, Dataset
 from preheat.tasks.benchmark import measure_address, measure_service
 from preheat.tasks.defining import service_flow
 from preheat.tasks.run import open_run
@@ -26,6 +26,7 @@ def benchmark(
     tool: Literal["preheat", "engine"] | None = None,
     set: list[str] | None = None,
     credentials: str | None = None,
+    dataset: Dataset | None = None,
 ) -> Result:
     """Measure a service and store the result with its release. It changes nothing that is running.
 
@@ -42,9 +43,10 @@ def benchmark(
         tool: `engine` runs the engine's own benchmark from the deployed image.
         set: Other keys of [benchmark], such as `goodput.ttft_ms=500`.
         credentials: A credentials block. Default: the one named like the cluster, if any.
+        dataset: `text` sends natural prose and code, which speculative decoding needs.
     """
     sweep = {"concurrency": concurrency, "input_len": input_len, "output_len": output_len}
-    changes = {**sweep, "prefix_len": prefix_len, "requests": requests, "tool": tool}
+    changes = {**sweep, "prefix_len": prefix_len, "requests": requests, "tool": tool, "dataset": dataset}
     with open_run(cluster, credentials) as run:
         if url and not service:
             return measure_address(run, url, model, settings_with(Benchmark(), changes, set or ()))

@@ -44,9 +44,8 @@ def publish_result(result: Result, earlier: Sequence[Result], report: Report) ->
     try:
         grid, trend = points_grid(result), trend_of(earlier, result)
         rows = [dict(zip(grid.heads, row, strict=True)) for row in grid.rows]
-        create_table_artifact(
-            rows, key, f"Benchmark: {result.verdict.outcome if result.verdict else 'on request'}"
-        )
+        outcome = result.verdict.outcome if result.verdict else "on request"
+        create_table_artifact(rows, key, f"Benchmark: {outcome}, with the {result.settings.dataset} dataset")
         # One point is no curve, and the plotting library takes a second to load.
         if len(result.points) > 1 or len(trend) > 1:
             from preheat.bench.charts import data_url, latency_chart, trend_chart

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
+from pydantic import Field
+
 from preheat.agent.load.prompts import HIGHEST_ID, LOWEST_ID, WORDS
 from preheat.bench.endpoint import CHAT, COMPLETIONS, EMBEDDINGS, RERANK, Endpoint
 from preheat.engines import engine_named
@@ -15,18 +17,30 @@ _PROBE_WORDS = 4
 class Dialect(Record):
     model: str
     path: str
-    prompts: Literal["ids", "words"] = "words"
+    prompts: Literal["ids", "words", "text"] = "words"
     ignore_eos: bool = False
     overhead: int = 0
     """Tokens that the server adds to a prompt, such as a chat template's."""
     refused_fields: tuple[str, ...] = ()
+    cue: str = ""
+    """Ends each prompt of text."""
+    rates: dict[str, float] = Field(default_factory=dict)
+    """For each kind of text, the tokens in one unit of its weight."""
+    calibrated: bool = True
+    """False if the rates are guesses."""
+    room: int | None = None
+    """The context that a request of text must fit."""
 
 
 def dialect_of(endpoint: Endpoint, timeout: float) -> Dialect:
     if endpoint.task != "generate":
         return Dialect(model=endpoint.model, path=EMBEDDINGS if endpoint.task == "embed" else RERANK)
+    return first_taken(endpoint, _candidates(endpoint), timeout)
+
+
+def first_taken(endpoint: Endpoint, candidates: list[Dialect], timeout: float) -> Dialect:
     errors = []
-    for dialect in _candidates(endpoint):
+    for dialect in candidates:
         prompt = [LOWEST_ID, HIGHEST_ID] if dialect.prompts == "ids" else " ".join(WORDS[:_PROBE_WORDS])
         extra = {"ignore_eos": True} if dialect.ignore_eos else {}
         answer = endpoint.generate(dialect.path, prompt, 1, timeout, **extra)

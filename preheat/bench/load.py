@@ -11,6 +11,7 @@ from preheat.agent.load.percentiles import Measured
 from preheat.bench.dialect import Dialect
 from preheat.bench.endpoint import Endpoint
 from preheat.bench.records import ClientCost, LoadShape, Spread
+from preheat.bench.text import corpus
 from preheat.record import Record
 from preheat.spec.gates import Benchmark
 
@@ -49,5 +50,6 @@ def send_load(
         shape=shape.model_dump() | drawing,
         timeout=settings.request_timeout,
         time_limit=time_limit,
+        corpus=corpus() if dialect.prompts == "text" else None,
     )
     return Load.read(endpoint, reply)

@@ -61,6 +61,7 @@ def _row(result: Result, point: Point) -> dict[str, object]:
         "flags": " ".join(
             f"{flag} {shlex.quote(value)}" if value else flag for flag, value in subject.flags.items()
         ),
+        "dataset": result.settings.dataset,
     }
 
 

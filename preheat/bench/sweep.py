@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -14,6 +14,7 @@ from preheat.bench.engine_tool import EngineTool
 from preheat.bench.load import Load, send_load
 from preheat.bench.points import point_of
 from preheat.bench.records import LoadShape, Point, Result, Subject
+from preheat.bench.text import text_dialect_of
 from preheat.bench.traffic import Traffic, at_rest, others_between
 from preheat.bench.workload import shapes_of
 from preheat.errors import InputError
@@ -34,6 +35,9 @@ class Sweep:
     tool: EngineTool | None = None
 
     def measure(self) -> Result:
+        if self.tool and self.settings.dataset == "text":
+            own = replace(self, tool=None, settings=self.settings.model_copy(update={"tool": "preheat"}))
+            return _warned(own.measure(), "the engine's tool cannot send the text dataset, so preheat's did")
         try:
             return self._measure_all()
         except AgentError as error:
@@ -45,7 +49,7 @@ class Sweep:
             "the prompts are random tokens, as the tool failed with the ShareGPT text that it downloads; "
             f'dataset = "random-ids" in [benchmark] skips that try ({failure})'
         )
-        return result.model_copy(update={"warnings": (warning, *result.warnings)})
+        return _warned(result, warning)
 
     def _measure_all(self) -> Result:
         began, limit = datetime.now(UTC), self.settings.time_limit
@@ -63,6 +67,8 @@ class Sweep:
             if load.timed_out and not point.completed:
                 warnings.append("the sweep ended early, as the server had stopped answering")
                 break
+        if not self._dialect.calibrated:
+            warnings.append("the server did not count the tokens of a sample, so prompt lengths are guesses")
         return Result(
             measured_at=began,
             subject=self.subject,
@@ -73,7 +79,8 @@ class Sweep:
 
     @cached_property
     def _dialect(self) -> Dialect:
-        return dialect_of(self.endpoint, self.settings.request_timeout)
+        find = text_dialect_of if self.settings.dataset == "text" else dialect_of
+        return find(self.endpoint, self.settings.request_timeout)
 
     def _shapes_that_fit(self) -> tuple[list[LoadShape], list[str]]:
         context, fitting, warnings = self.endpoint.context_length(), [], []
@@ -127,6 +134,10 @@ class Sweep:
             yield "the server sent no usage, so each chunk counts as one token"
         elif point.completed and self.settings.range_ratio == 1 and self.endpoint.task == "generate":
             yield from _inexact_lengths(point)
+
+
+def _warned(result: Result, warning: str) -> Result:
+    return result.model_copy(update={"warnings": (warning, *result.warnings)})
 
 
 def _inexact_lengths(point: Point) -> Iterator[str]:

@@ -15,7 +15,7 @@ from preheat.errors import InputError
 from preheat.gates.benchmark.on_request import earlier_results, measure_url, serving_release, settings_with
 from preheat.secrets import Secrets
 from preheat.server.connecting import connect
-from preheat.spec.gates import Benchmark
+from preheat.spec.gates import Benchmark, Dataset
 from preheat.state.benchmarks import trend_of
 
 _SWEPT = ("concurrency", "input_len", "output_len", "prefix_len")
@@ -37,6 +37,7 @@ def bench(
     ] = None,
     requests: Annotated[int | None, Parameter(help="At each point. Default: twice the concurrency.")] = None,
     tool: Annotated[Literal["preheat", "engine"] | None, Parameter(help="Whose load generator.")] = None,
+    dataset: Annotated[Dataset | None, Parameter(help="`text` sends natural prose and code.")] = None,
     sets: Annotated[list[str] | None, Parameter(name="--set", json_list=False, help=_SET)] = None,
     csv: CsvOption = None,
     html: HtmlOption = None,
@@ -45,7 +46,7 @@ def bench(
     """Measure latency and throughput, at every combination of the lists that are given."""
     require_writable(csv, html)
     lists = dict(zip(_SWEPT, (concurrency, input_len, output_len, prefix_len), strict=True))
-    changes = {**lists, "requests": requests, "tool": tool}
+    changes = {**lists, "requests": requests, "tool": tool, "dataset": dataset}
     trend: list[Result] = []
     if url is not None and service is None:
         result = _of_url(url, model, settings_with(Benchmark(), changes, sets or ()))
@@ -58,6 +59,7 @@ def bench(
         print_json(result.model_dump(mode="json"))
     else:
         out.print(printable(f"{result.subject.model} at {result.subject.url}"))
+        out.print(f"Dataset: {result.settings.dataset}")
         print_points(result)
     for warning in result.warnings:
         print_warning(warning)

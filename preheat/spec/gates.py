@@ -24,6 +24,7 @@ Depths = Annotated[
     tuple[Annotated[int, Field(ge=0, le=16_000_000)], ...], Field(min_length=1), BeforeValidator(_listed)
 ]
 Concurrencies = Annotated[tuple[Streams, ...], Field(min_length=1), BeforeValidator(_listed)]
+Dataset = Literal["random", "random-ids", "text"]
 Limit = Annotated[float, Field(gt=0)]
 
 
@@ -99,8 +100,8 @@ class Benchmark(Table):
     """Requests at each point. By default twice the concurrency, from 8 up to 4,096 or one a stream."""
     requests_by_concurrency: dict[Streams, Count] = Field(default_factory=dict)
     """The count for single concurrencies, such as `{ 64 = 256 }`. `requests` wins over it."""
-    dataset: Literal["random", "random-ids", "text"] = "random"
-    """The dataset of SGLang's own tool. `random` downloads ShareGPT, and falls back to `random-ids`."""
+    dataset: Dataset = "random"
+    """`text` is natural prose and code. The others are random tokens, and differ only for SGLang's tool."""
     range_ratio: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Lengths are drawn from this share of the stated length up to all of it. 1 keeps them exact."""
     flush_cache: bool = True

@@ -131,6 +131,26 @@ def test_two_result_files_are_compared_without_a_cluster(preheat, tmp_path, enco
         (tmp_path / name).write_text(side.model_dump_json(), encoding)
     code, out, _ = preheat("compare", "a.json", "b.json")
     assert code == 0 and "-50.0%" in out and HOSTILE in out and "--dtype" not in out
+    document = json.loads(preheat("compare", "a.json", "b.json", "--json")[1])
+    assert document["labels"]["a"] == "max-num-seqs 8" and document["a"]["points"] and document["b"]["points"]
+
+
+def test_a_label_is_not_read_as_markup(preheat, tmp_path):
+    for name, model in (("a.json", "[bold]x"), ("b.json", "[red]y")):
+        (tmp_path / name).write_text(result(subject={"model": model}).model_dump_json())
+    heads = [line for line in preheat("compare", "a.json", "b.json")[1].splitlines() if "change" in line]
+    assert [line.split() for line in heads] == [["figure", "[bold]x", "[red]y", "change"]] * 2
+
+
+def test_every_report_names_the_dataset(preheat, url, tmp_path):
+    files = ("--csv", "out.csv", "--html", "out.html")
+    code, out, _ = preheat("bench", "--url", url, *SMALL, "--dataset", "text", *files)
+    assert code == 0 and "Dataset: text" in out and "the text dataset" in (tmp_path / "out.html").read_text()
+    assert [row[-1] for row in csv.reader((tmp_path / "out.csv").read_text().splitlines())] == [
+        "dataset",
+        "text",
+        "text",
+    ]
 
 
 @pytest.mark.parametrize("text", ["", "{", "[]", '{"points": 3}', "\udcff"])

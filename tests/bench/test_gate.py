@@ -71,6 +71,7 @@ def test_a_first_release_with_no_good_request_sets_no_baseline():
         ({"input_len": [256]}, False),
         ({"requests": 4}, False),
         ({"tool": "engine"}, False),
+        ({"dataset": "text"}, False),
         ({"subject": {"model": "lab/huge"}}, False),
         ({"subject": {"gpus": 2}}, False),
     ],

@@ -18,6 +18,7 @@ from preheat.agent.calls import Call, Failure, operation
 from preheat.agent.load.completion import Completion
 from preheat.agent.load.percentiles import Measured, spread_ms
 from preheat.agent.load.prompts import Prompts
+from preheat.agent.load.text_prompts import TextPrompts
 from preheat.agent.load.web import exchange
 from preheat.agent.load.web_client import Target
 from preheat.agent.load.worker import Tally, Worker, most_streams
@@ -35,10 +36,12 @@ def run(
     shape: dict[str, Any],
     timeout: float,
     time_limit: float | None = None,
+    corpus: dict[str, list[str]] | None = None,
 ) -> Measured:
     """Keep `concurrency` requests in flight until all have ended. Events are counts of finished requests."""
     target = Target(url, key)
-    prompts = Prompts(dialect, shape, uuid.uuid4().hex if shape["fresh"] else "")
+    salt = uuid.uuid4().hex if shape["fresh"] else ""
+    prompts = TextPrompts(dialect, shape, salt, corpus) if corpus else Prompts(dialect, shape, salt)
     if shape["prefix_len"]:
         exchange(call, target, target.request(dialect["path"], prompts.body(-1, 1)), Completion(timeout))
     streams = min(shape["concurrency"], shape["requests"])
