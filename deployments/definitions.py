@@ -56,6 +56,8 @@ def _of_service(listed: Listed, zone: str) -> Iterator[Definition]:
         yield Definition("watch", name, where | window, _every(entry.watch), "ENQUEUE", _on_push(listed))
     if entry.benchmark:
         yield Definition("benchmark", name, where, _cron([entry.benchmark], zone), "CANCEL_NEW")
+    if entry.eval:
+        yield Definition("evaluate", name, where, _cron([entry.eval], zone), "CANCEL_NEW")
     if entry.prefetch:
         yield Definition("prefetch", name, where | what, _cron([entry.prefetch], zone), "CANCEL_NEW")
 

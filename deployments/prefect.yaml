@@ -32,6 +32,8 @@ deployments:
   - <<: *on-the-pool
     entrypoint: preheat.flows.benchmark.benchmark
   - <<: *on-the-pool
+    entrypoint: preheat.flows.evaluate.evaluate
+  - <<: *on-the-pool
     entrypoint: preheat.flows.prune.prune
   - <<: *on-the-pool
     entrypoint: preheat.flows.watch.watch

@@ -80,7 +80,8 @@ def _beside(folder: Path, ref: str) -> str:
 def _check_schedules(entry: Service) -> None:
     from prefect.schedules import Cron
 
-    for key, cron in (("benchmark", entry.benchmark), ("prefetch", entry.prefetch), ("prune", entry.prune)):
+    for key in ("benchmark", "eval", "prefetch", "prune"):
+        cron = getattr(entry, key)
         try:
             if cron:
                 Cron(cron)

@@ -15,12 +15,13 @@ from preheat.rollout.claim import Claim, allocation_for
 from preheat.rollout.outcome import Outcome
 from preheat.rollout.switch import Switch
 from preheat.spec.sources import LoadedRecipe
-from preheat.tasks.boot import ALL_GATES, BOOT_GATES
+from preheat.tasks.boot import ALL_GATES, UNMEASURED_GATES
 from preheat.tasks.defining import service_flow
 from preheat.tasks.delivery import deliver, inherit_cache, mend_supplies, mend_weights
 from preheat.tasks.gateway import open_gateway
 from preheat.tasks.lock import recover
 from preheat.tasks.pins import move_plan, pin_and_plan
+from preheat.tasks.quality import check_unchanged, with_reference
 from preheat.tasks.rehearsal import rehearse
 from preheat.tasks.replicas import Replicas, way_back_of
 from preheat.tasks.rollback import switching
@@ -32,7 +33,7 @@ from preheat.tasks.switch import carry_out, still_serving
 def put_in_service(run: Run, request: Request, seen: int | None = None) -> Outcome:
     request = request.for_replicas
     refuse_offline(run.fleet.cluster, request)
-    gates = ALL_GATES if request.bench else BOOT_GATES
+    gates = ALL_GATES if request.bench else UNMEASURED_GATES
     with switching(
         run, "deploy", lambda surveyed: allocation_for(run.fleet, request, surveyed), seen
     ) as switch:
@@ -59,7 +60,8 @@ def _change_first_replica(
         for said in cautions(run.fleet.cluster, before.serving, release):
             run.reporter("route")(Progress(said, warning=True))
         mend_supplies(run, hold, release)
-        return run.conclude("unchanged", release)
+        quality = check_unchanged(run, hold.surveyed, release, request.accept_drift)
+        return run.conclude("unchanged", release, quality=quality)
 
     def claimed() -> tuple[Claim, Preflight]:
         move_plan(run, draft, request, hold.surveyed, room.allocation)
@@ -72,7 +74,10 @@ def _change_first_replica(
     change = claim.change()
     rehearse(run, hold, change)
     inherited = inherit_cache(run, change.target, before.current)
-    change = dataclasses.replace(change, inherited_cache=inherited, as_before=before if same else None)
+    target = with_reference(run, hold.surveyed, switch.state, change.target, request.accept_drift)
+    change = dataclasses.replace(
+        change, target=target, inherited_cache=inherited, as_before=before if same else None
+    )
     return carry_out(run, switch, change, gates)
 
 
@@ -93,6 +98,7 @@ def deploy(
     credentials: str | None = None,
     keep_image: bool = False,
     change_key: bool = False,
+    accept_drift: bool = False,
 ) -> Outcome:
     """Put a recipe into service. If it fails a gate, the previous release is restored.
 
@@ -112,6 +118,7 @@ def deploy(
         credentials: A credentials block. Default: the one named like the cluster, if any.
         keep_image: Stay on the image in service, whatever its tag names now.
         change_key: Take the API key that the server's environment or the block has now, not the service's.
+        accept_drift: Make this release the reference, however far its answers have moved.
     """
     refuse_two_images(image, keep_image)
     request = Request(
@@ -124,6 +131,7 @@ def deploy(
         force=force,
         bench=not no_bench,
         keep_image=keep_image,
+        accept_drift=accept_drift,
     )
     with open_run(cluster, credentials, request.name) as run:
         return put_in_service(run, dataclasses.replace(request, keep_key=run.is_served and not change_key))

@@ -18,6 +18,7 @@ def redeploy(
     force: bool = False,
     credentials: str | None = None,
     seen: int | None = None,
+    accept_drift: bool = False,
 ) -> Outcome:
     """Move a service to the image that its tag names now. It keeps its recipe, model commit and key.
 
@@ -28,6 +29,7 @@ def redeploy(
         force: Relaunch an unchanged service, or try a rejected digest.
         credentials: A credentials block. Default: the one named like the cluster, if any.
         seen: For automation: refuse if the service's record has moved past this sequence number.
+        accept_drift: Make this release the reference, however far its answers have moved.
     """
     with open_run(cluster, credentials, service) as run:
         state = survey(run.fleet, about=service).known(service)
@@ -43,6 +45,7 @@ def redeploy(
             force=force,
             image_only=True,
             keep_key=True,
+            accept_drift=accept_drift,
             pinned_image=image if same_tag else None,
         )
         return put_in_service(run, request, state.seq if seen is None else seen)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from preheat.errors import InputError, PreheatError, Refused
     from preheat.flows.benchmark import benchmark
     from preheat.flows.deploy import deploy
+    from preheat.flows.evaluate import evaluate
     from preheat.flows.prefetch import prefetch
     from preheat.flows.prune import prune
     from preheat.flows.redeploy import redeploy
@@ -58,6 +59,7 @@ __all__ = [
     "add_key",
     "benchmark",
     "deploy",
+    "evaluate",
     "gateway_status",
     "history",
     "list_keys",

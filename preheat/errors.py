@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
 
 class PreheatError(Exception):
     """Something failed. It says what, on which node, and what to do next."""
@@ -55,6 +59,10 @@ class GateFailed(PreheatError):
 
     blameless = False
     """The fault was a node's, such as a reboot, and says nothing of the release."""
+    drifted = False
+    """The release's only fault was to answer differently from its reference."""
+    results: Mapping[str, Any] = MappingProxyType({})
+    """What the gate found, for the run's outcome."""
 
 
 class TransientFault(GateFailed):

@@ -10,16 +10,19 @@ from preheat.errors import GateFailed
 from preheat.gates.benchmark.gate import BenchmarkGate
 from preheat.gates.health import HealthGate
 from preheat.gates.protocol import Candidate, Gate
+from preheat.gates.quality.gate import QualityGate
 from preheat.gates.warmup.gate import WarmupGate
 from preheat.record import Record
 from preheat.rollout.attempts import BootAttempts
 from preheat.tasks.benchmark import publish_result
 from preheat.tasks.defining import stage_task
 from preheat.tasks.delivery import is_transient
+from preheat.tasks.quality import publish_judgement
 from preheat.tasks.run import Run
 
 BOOT_GATES: tuple[Gate, ...] = (HealthGate(), WarmupGate())
-ALL_GATES: tuple[Gate, ...] = (*BOOT_GATES, BenchmarkGate(publish_result))
+UNMEASURED_GATES: tuple[Gate, ...] = (*BOOT_GATES, QualityGate(publish_judgement))
+ALL_GATES: tuple[Gate, ...] = (*UNMEASURED_GATES, BenchmarkGate(publish_result))
 
 
 @stage_task("launch")

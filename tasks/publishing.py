@@ -29,7 +29,7 @@ def publish_plan(plan: Plan) -> None:
         for rank in plan.ranks
     ]
     about = f"{inline(plan.title)}: {plan.engine} on {plan.hardware}, fingerprint {plan.fingerprint[:12]}"
-    _publish(
+    publish_markdown(
         "plan", about, "\n\n".join([f"# Plan for {inline(plan.service)}", about, "\n".join(weights), *ranks])
     )
 
@@ -47,13 +47,13 @@ def publish_outcome(outcome: Outcome, timeline: Timeline) -> None:
             ("Diagnosis", outcome.error),
             ("The previous release did not come back", outcome.restore_error),
         ]
-        _publish(
+        publish_markdown(
             "diagnosis",
             inline(str(outcome.error)[:300]),
             "\n\n".join(_diagnosis(title, failure) for title, failure in failures if failure),
         )
     if timeline.spans:
-        _publish(
+        publish_markdown(
             "timeline",
             "When each stage ran, on each node",
             f"# Timeline\n\n{inline(outcome.sentence)}\n\n{block(_bars(timeline))}",
@@ -68,7 +68,9 @@ def publish_outcome(outcome: Outcome, timeline: Timeline) -> None:
         },
         payload={
             "message": outcome.sentence,
-            **outcome.model_dump(mode="json", exclude={"warmup", "benchmark", "warnings", "removed"}),
+            **outcome.model_dump(
+                mode="json", exclude={"warmup", "quality", "benchmark", "warnings", "removed"}
+            ),
         },
     )
 
@@ -91,7 +93,7 @@ def _bars(timeline: Timeline) -> str:
     return "\n".join(rows)
 
 
-def _publish(key: str, description: str, markdown: str) -> None:
+def publish_markdown(key: str, description: str, markdown: str) -> None:
     """A server that is slow or away must neither fail a deploy nor hold it up."""
     context = contextvars.copy_context()
     wait(

@@ -75,7 +75,7 @@ class Replicas:
         if self.deploying and before and before.serving and before.serving.recipe.recipe.replicas != count:
             told["replicas_before"] = before.serving.recipe.recipe.replicas
         ending = "deployed" if self.deploying and changed.outcome != "unchanged" else changed.outcome
-        results = {"warmup": changed.warmup, "benchmark": changed.benchmark}
+        results = {"warmup": changed.warmup, "quality": changed.quality, "benchmark": changed.benchmark}
         return self.run.conclude(ending, self.first.state.serving, **told, **results)
 
     def settle(self, outcome: Outcome) -> Outcome:
@@ -171,7 +171,11 @@ class Replicas:
         except RunFailed as second:
             told["restore_error"] = second.outcome.error
             return RunFailed(run.conclude("failed", first.state.serving, exit_code=NOT_RESTORED, **told))
-        return RunFailed(run.conclude("rolled_back", first.state.serving, exit_code=1, error=failure.error))
+        return RunFailed(
+            run.conclude(
+                "rolled_back", first.state.serving, exit_code=1, error=failure.error, quality=failure.quality
+            )
+        )
 
     def _return(self, before: ServiceState, old: Release, new: Release) -> None:
         """The first replica goes first, since its record says what the others should run."""

@@ -13,7 +13,7 @@ from prefect.runtime import deployment, flow_run
 
 from preheat import progress
 from preheat.blocks.lookup import find_cluster, find_secrets
-from preheat.errors import PreheatError
+from preheat.errors import GateFailed, PreheatError
 from preheat.gateway.address import gateway_url
 from preheat.nodes.fleet import Fleet
 from preheat.progress import Progress, Report
@@ -120,6 +120,7 @@ class Run:
     def failed(self, error: PreheatError, serving: Release | None = None, **fields: Any) -> RunFailed:
         ending: Ending = fields.pop("ending", "refused" if error.exit_code == 2 else "failed")
         fields.setdefault("exit_code", error.exit_code)
+        fields |= error.results if isinstance(error, GateFailed) else {}
         return RunFailed(self.conclude(ending, serving, error=self.failure(error), **fields))
 
     def failure(self, error: PreheatError) -> Failure:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
@@ -25,6 +26,8 @@ CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
 EMBEDDINGS = "/v1/embeddings"
 RERANK = "/v1/rerank"
+# llama.cpp answers 500 when its slots outgrow the context that they share, or an input its batch.
+_TOO_LONG = re.compile(r"(?s)^HTTP 4.*(context|too long)|Context size has been exceeded|too large to process")
 
 
 class Answer(Record):
@@ -47,6 +50,33 @@ class Answer(Record):
     def refused(self) -> bool:
         """The server works, and turned this request down."""
         return 400 <= self.status < 500 or self.status == 501
+
+    @property
+    def too_long(self) -> bool:
+        return is_too_long(self.error or "")
+
+    @property
+    def lacks_chat(self) -> bool:
+        return self.status in (404, 405, 501) or bool(re.search(r"chat.template", self.error or "", re.I))
+
+    @property
+    def conclusion(self) -> str:
+        """Without a reasoning parser, the thinking comes in the text."""
+        text = self.text.rpartition("</think>")[2]
+        return "" if "<think>" in text else text.strip()
+
+    @property
+    def is_thinking(self) -> bool:
+        return bool(self.reasoning or "<think>" in self.text) and not self.conclusion
+
+    @property
+    def words(self) -> str:
+        """A model that ran out of tokens while it reasoned is judged by its reasoning."""
+        return self.conclusion or self.reasoning.strip() or self.text.strip()
+
+
+def is_too_long(error: str) -> bool:
+    return bool(_TOO_LONG.search(error))
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,22 @@ def comparable(one: Result, other: Result) -> bool:
     )
 
 
-def judge(measurements: Sequence[Result], baseline: Result | None) -> Verdict:
-    """A breach stands only if every measurement shows it."""
+def judge(measurements: Sequence[Result], baseline: Result | None, first: Result | None = None) -> Verdict:
+    """A breach stands only if every measurement shows it. `first` began the line of releases like this."""
+    verdict = _judge(measurements, baseline)
+    if first is None:
+        return verdict
+    if first is not baseline and not verdict.breaches:
+        further = _judge(measurements, first)
+        if further.breaches:
+            lead = f"against release {first.subject.release}, the first with this recipe"
+            verdict = further.model_copy(update={"reason": f"{lead}, {further.reason}"})
+        elif verdict.outcome == "baseline":
+            verdict = further
+    return verdict.model_copy(update={"reference": first.subject.release})
+
+
+def _judge(measurements: Sequence[Result], baseline: Result | None) -> Verdict:
     latest, against = measurements[-1], baseline.subject.release if baseline else None
     found = [_breaches(result, baseline) for result in measurements]
     standing = [breach for key, breach in found[-1].items() if all(key in earlier for earlier in found)]

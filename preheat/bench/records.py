@@ -78,6 +78,8 @@ class Subject(Record):
     release: str | None = None
     recipe_digest: str | None = None
     """Equal for recipes that would launch the same thing."""
+    lineage: str | None = None
+    """Equal for releases with the same weights, recipe and kind of GPU, whatever their images."""
     engine: str | None = None
     hardware: str | None = None
     gpu_model: str | None = None
@@ -110,6 +112,8 @@ class Verdict(Record):
     reason: str
     compared_with: str | None = None
     """The release that was the baseline."""
+    reference: str | None = None
+    """The first release with the same weights and recipe, which it was held to as well."""
     breaches: tuple[Breach, ...] = ()
 
 

@@ -35,6 +35,7 @@ def deploy(
     force: options.ForceOption = False,
     no_bench: options.NoBenchOption = False,
     keep_image: options.KeepImageOption = False,
+    accept_drift: options.AcceptDriftOption = False,
     detach: Annotated[bool, Parameter(help="Hand the run to `preheat serve`, and return at once.")] = False,
     json: options.JsonOption = False,
 ) -> int:
@@ -44,7 +45,7 @@ def deploy(
     request = _checked_early(
         loaded, cluster, name, nodes, update_model=update_model, replace=replace, keep_image=keep_image
     )
-    if sys.stdin.isatty() and not (force or keep_image):
+    if sys.stdin.isatty() and not (force or keep_image or accept_drift):
         _ask_about_a_rejected_image(request, cluster)
     choices: dict[str, Any] = {
         "service": name,
@@ -56,6 +57,7 @@ def deploy(
         "no_bench": no_bench,
         # A `preheat serve` of an earlier release takes no such parameter.
         **({"keep_image": True} if keep_image else {}),
+        **({"accept_drift": True} if accept_drift else {}),
     }
     if detach:
         return _detach(loaded, cluster, choices, json)

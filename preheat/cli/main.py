@@ -40,6 +40,7 @@ _COMMANDS = {
         "start": ("lifecycle:start", "Start the recorded release, or settle an interrupted deploy."),
         "rollback": ("lifecycle:rollback", "Go back to the previous release."),
         "bench": ("bench:bench", "Benchmark a service, or any OpenAI-compatible URL."),
+        "eval": ("evaluating:evaluate", "Check a service's answers against its reference."),
         "compare": ("compare:compare", "Show two releases or recipes side by side."),
         "prune": ("prune:prune", "Remove what no current or previous release needs."),
     },

@@ -66,6 +66,9 @@ ForceOption = Annotated[
 KeepImageOption = Annotated[
     bool, Parameter(name="--keep-image", help="Stay on the image in service, whatever its tag names now.")
 ]
+AcceptDriftOption = Annotated[
+    bool, Parameter(name="--accept-drift", help="Make it the reference, however far its answers have moved.")
+]
 NoBenchOption = Annotated[bool, Parameter(name="--no-bench", help="Skip the benchmark and its gate.")]
 
 

@@ -209,6 +209,7 @@ class PlanView:
         }
         extra = ", ".join(name for name, wanted in probes.items() if wanted)
         gates = ["health", f"warmup ({extra})" if extra else "warmup"]
+        gates += ["quality"] if self.plan.quality.enabled else []
         return ", ".join([*gates, "benchmark"] if self.bench and self.plan.benchmark.enabled else gates)
 
     def _table(self) -> Table:

@@ -43,6 +43,7 @@ _HEADLINES = {
     "refused": "refused: nothing was changed",
     "failed": "{service} failed",
     "pruned": "pruned",
+    "evaluated": "{service} is evaluated",
 }
 
 
@@ -144,12 +145,7 @@ def _details(outcome: Outcome, gateway: Gateway | None) -> Iterator[tuple[str, s
     count, before = outcome.replicas or 1, outcome.replicas_before
     if before or count > 1:
         yield "replicas", scaling_in_words(before, count) if before else str(count)
-    if warmup := outcome.warmup:
-        yield "asked", warmup["question"]
-        timed = "first token in" if warmup.get("task", "generate") == "generate" else "in"
-        yield "answer", f"{' '.join(warmup['answer'].split())[:200]} ({timed} {warmup['ttft_s']:.2f} s)"
-    if outcome.benchmark and outcome.benchmark.get("summary"):
-        yield "benchmark", str(outcome.benchmark["summary"])
+    yield from _findings(outcome)
     if outcome.removed:
         yield "removed", human_bytes(sum(item.bytes for item in outcome.removed))
     if downtime := _downtime(outcome, gateway):
@@ -160,6 +156,16 @@ def _details(outcome: Outcome, gateway: Gateway | None) -> Iterator[tuple[str, s
         width = max(map(len, outcome.stages))
         for number, (name, took) in enumerate(outcome.stages.items()):
             yield "" if number else "stages", f"{name:<{width}} {human_seconds(took):>9}"
+
+
+def _findings(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    if warmup := outcome.warmup:
+        yield "asked", warmup["question"]
+        timed = "first token in" if warmup.get("task", "generate") == "generate" else "in"
+        yield "answer", f"{' '.join(warmup['answer'].split())[:200]} ({timed} {warmup['ttft_s']:.2f} s)"
+    for gate, found in (("quality", outcome.quality), ("benchmark", outcome.benchmark)):
+        if found and found.get("summary") and not outcome.error:
+            yield gate, str(found["summary"])
 
 
 def _downtime(outcome: Outcome, gateway: Gateway | None) -> str | None:

@@ -37,6 +37,7 @@ class _Mlx(Engine):
     busy_metrics = ()
     ignore_eos = False
     token_prompts = False
+    openai_logprobs = False
     flush_path = None
     rehearsal = MLX
     tunables = Tunables(_search_space, lambda flags: flags.has("draft-model"))

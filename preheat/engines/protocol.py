@@ -166,6 +166,8 @@ class Engine(Protocol):
     """More of the same, for other versions. A key may be several, joined by `+`."""
     ignore_eos: bool
     token_prompts: bool
+    openai_logprobs: bool = True
+    """False if both routes take chat's fields for them, and a reply does not say which token was chosen."""
     flush_path: str | None
     """A POST here empties the prefix cache."""
     vocabulary: Vocabulary = Vocabulary(borrows=("vllm", "sglang"))

@@ -13,6 +13,7 @@ from preheat.progress import Progress, Report
 from preheat.ranks.watch import RankWatch, running_ranks
 from preheat.record import Record
 from preheat.state.records import Release
+from preheat.state.serving import Effort, is_serving
 
 Result = TypeVar("Result")
 
@@ -63,3 +64,10 @@ class Gate(Protocol):
 
     def check(self, candidate: Candidate, report: Report) -> Record | None:
         """Raises GateFailed, or TransientFault for what a relaunch may cure."""
+
+
+def require_alive(fleet: Fleet, release: Release, load: str, stage: str) -> None:
+    liveness = is_serving(fleet, release.plan, Effort.PATIENT)
+    if not liveness.serving:
+        said = f"the engine stopped answering under {load}: {liveness.reason}"
+        raise GateFailed(said, node=release.plan.api.node, stage=stage)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from preheat.errors import InputError
 from preheat.spec.bundle import unpacked
 from preheat.spec.overrides import overridden
-from preheat.spec.sources import LoadedRecipe, load_recipe
+from preheat.spec.sources import LoadedRecipe, cases_of, load_recipe
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Request:
     """Nodes that are not to be chosen."""
     among: tuple[str, ...] | None = None
     """The nodes to choose from, where `nodes` does not fix them."""
+    accept_drift: bool = False
+    """The release becomes the reference, however far its answers have moved."""
 
     @property
     def name(self) -> str:
@@ -60,7 +63,10 @@ def recipe_from(
     if not (sets or env or image):
         return loaded
     built = {"image_dir": None, "image_dir_digest": None} if image else {}
-    return loaded.model_copy(update={"recipe": overridden(loaded.recipe, sets, env, image or None), **built})
+    recipe = overridden(loaded.recipe, sets, env, image or None)
+    same_file = recipe.quality.cases == loaded.recipe.quality.cases
+    cases = loaded.cases if same_file else cases_of(recipe, Path(loaded.source))
+    return loaded.model_copy(update={"recipe": recipe, "cases": cases, **built})
 
 
 def refuse_two_images(image: str | None, keep_image: bool) -> None:

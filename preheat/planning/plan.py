@@ -10,6 +10,7 @@ from pydantic import Field
 from preheat.planning.facts import Cabling
 from preheat.planning.shares import Allocation
 from preheat.record import Record
+from preheat.spec.quality import Quality
 from preheat.spec.tuning import Benchmark, Boot, Cache, Warmup
 
 Role = Literal["serve", "prefill", "decode", "router"]
@@ -161,6 +162,7 @@ class Plan(Record):
     """How many GPUs share one copy of the weights."""
     boot: Boot
     warmup: Warmup
+    quality: Quality = Field(default_factory=Quality, exclude_if=lambda quality: quality == Quality())
     benchmark: Benchmark
     cache: Cache
     fingerprint: str

@@ -125,6 +125,7 @@ def make_plan(
             gpus=min(team.gpus_a_copy for team in groups),
             boot=boot_budget(recipe.boot, groups),
             warmup=recipe.warmup,
+            quality=recipe.quality,
             benchmark=recipe.benchmark,
             cache=recipe.cache,
             fingerprint=_fingerprint(setting, groups, apart),

@@ -25,7 +25,7 @@ from preheat.spec.cluster import Cluster
 from preheat.spec.sources import LoadedRecipe
 from preheat.state.api_key import KEY_CHANGES, hash_for, key_change, with_keys
 from preheat.state.probe import key_change_by_asking
-from preheat.state.records import KeyChange, Release, ServiceState
+from preheat.state.records import KeyChange, Rejection, Release, ServiceState
 from preheat.state.survey import Survey, survey
 from preheat.supply.pins import resolve_pins
 
@@ -86,8 +86,7 @@ class Preview:
     @property
     def rejection(self) -> str | None:
         """What is known against the image, in words."""
-        image = self.pins.image
-        why = self._state.rejected.get(image.digest) if image else None
+        image, why = self.pins.image, self._rejected
         if not (image and why):
             return None
         when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(why.at))
@@ -96,8 +95,15 @@ class Preview:
     @property
     def was_tried(self) -> bool:
         """Whether this very plan is the one that failed."""
-        why = self._state.rejected.get(self.pins.image.digest) if self.pins.image else None
-        return why is not None and why.fingerprint == self.plan.fingerprint
+        return self._rejected is not None and self._rejected.fingerprint == self.plan.fingerprint
+
+    @property
+    def only_drifted(self) -> bool:
+        return self._rejected is not None and self._rejected.drifted
+
+    @property
+    def _rejected(self) -> Rejection | None:
+        return self._state.rejected.get(self.pins.image.digest) if self.pins.image else None
 
     @property
     def key_change(self) -> KeyChange | None:

@@ -31,9 +31,12 @@ def refuse_rejected(state: ServiceState, draft: Preview, request: Request, repor
     """Other flags may mend what failed, so a person who changed them is only warned."""
     if request.force or not (message := draft.rejection):
         return
+    if request.accept_drift and draft.only_drifted:
+        return
     keep = f" {KEEP_IMAGE}" if state.current and not request.image_only else ""
     if request.image_only or draft.was_tried:
-        raise Refused(message, stage="pins", hint=f"Pass --force to try it again.{keep}")
+        flag = "--accept-drift or --force" if draft.only_drifted else "--force"
+        raise Refused(message, stage="pins", hint=f"Pass {flag} to try it again.{keep}")
     report(Progress(f"{message}.{keep}", warning=True))
 
 

@@ -150,6 +150,7 @@ class BootAttempts:
         if not (fault or isinstance(symptom, Breached | _NotLaunched)):
             found = diagnose_ranks(self.hold.fleet, self.plan, units, symptom)
         error = described(symptom, found)
+        error.drifted, error.results = symptom.drifted, symptom.results
         error.blameless = bool(fault) or not self.hold.whole
         report(Progress(str(error), warning=True))
         retire(self.hold, units, 0, report)

@@ -58,7 +58,7 @@ def rejecting(state: ServiceState, error: PreheatError, reason: str) -> ServiceS
     digest = journal.target.image_digest
     if digest in (None, current.image_digest) or not isinstance(error, GateFailed) or error.blameless:
         return state
-    return _with_rejected(state, journal.target, reason)
+    return _with_rejected(state, journal.target, reason, error.drifted)
 
 
 def failed_elsewhere(
@@ -67,12 +67,19 @@ def failed_elsewhere(
     """The first replica's record speaks for the service, so what another learnt of an image is told there."""
     first = first.changed(event("rolled_back", new, reason, action="deploy"))
     rejections = (each.rejected.get(str(new.image_digest)) for each in others)
-    blamed = any(why and why.fingerprint and why.at > new.created_at for why in rejections)
-    return _with_rejected(first, new, reason) if blamed and new.image_digest != old.image_digest else first
+    blamed = [why for why in rejections if why and why.fingerprint and why.at > new.created_at]
+    if not blamed or new.image_digest == old.image_digest:
+        return first
+    return _with_rejected(first, new, reason, all(why.drifted for why in blamed))
 
 
-def _with_rejected(state: ServiceState, release: Release, reason: str) -> ServiceState:
-    why = Rejection(at=time.time(), reason=reason[:_LONGEST_MESSAGE], fingerprint=release.plan.fingerprint)
+def _with_rejected(state: ServiceState, release: Release, reason: str, drifted: bool) -> ServiceState:
+    why = Rejection(
+        at=time.time(),
+        reason=reason[:_LONGEST_MESSAGE],
+        fingerprint=release.plan.fingerprint,
+        drifted=drifted,
+    )
     rejected = [*state.rejected.items(), (str(release.image_digest), why)]
     return state.changed(rejected=dict(rejected[-REJECTIONS_KEPT:]))
 

@@ -9,7 +9,16 @@ from preheat.record import Record
 from preheat.state.records import KeyChange
 
 Ending = Literal[
-    "deployed", "unchanged", "rolled_back", "failed", "refused", "started", "stopped", "prefetched", "pruned"
+    "deployed",
+    "unchanged",
+    "rolled_back",
+    "failed",
+    "refused",
+    "started",
+    "stopped",
+    "prefetched",
+    "pruned",
+    "evaluated",
 ]
 
 
@@ -62,6 +71,7 @@ class Outcome(Record):
     restore_error: Failure | None = None
     """Why the previous release could not be restored."""
     warmup: dict[str, Any] | None = None
+    quality: dict[str, Any] | None = None
     benchmark: dict[str, Any] | None = None
     removed: tuple[Item, ...] = ()
     warnings: tuple[str, ...] = ()

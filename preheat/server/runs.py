@@ -19,6 +19,7 @@ FLOWS = (
     "stop",
     "prefetch",
     "benchmark",
+    "evaluate",
     "prune",
     "watch",
     "supervise",

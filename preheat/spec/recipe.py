@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, mod
 from preheat.spec.flags import Flags
 from preheat.spec.groups import Args, Command, Disaggregation, Groups, Router
 from preheat.spec.hardware import HardwareName
+from preheat.spec.quality import Quality
 from preheat.spec.search import Tune
 from preheat.spec.structure import settle
 from preheat.spec.suggest import suggestion
@@ -185,6 +186,7 @@ class Recipe(Table):
     docker: Docker = Field(default_factory=Docker)
     boot: Boot = Field(default_factory=Boot)
     warmup: Warmup = Field(default_factory=Warmup)
+    quality: Quality = Field(default_factory=Quality, exclude_if=lambda quality: quality == Quality())
     benchmark: Benchmark = Field(default_factory=Benchmark)
     cache: Cache = Field(default_factory=Cache)
     rollout: Rollout = Field(default_factory=Rollout, exclude_if=lambda rollout: rollout == Rollout())

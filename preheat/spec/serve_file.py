@@ -83,6 +83,8 @@ class Service(Table):
     """How often to check it and heal it, or `false`."""
     benchmark: Line | None = None
     """A cron schedule for benchmarks."""
+    eval: Line | None = None
+    """A cron schedule for checking its answers. A breach sends `failed`."""
     prefetch: Line | None = None
     """A cron schedule for prefetching the recipe's weights and image."""
     prune: Line | None = None

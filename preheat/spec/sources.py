@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from preheat.errors import InputError
 from preheat.record import Record
 from preheat.spec.catalogue import RECIPE_FILE, catalogue
@@ -15,6 +17,7 @@ from preheat.spec.cluster import LOCAL, Cluster
 from preheat.spec.folders import folder_digest
 from preheat.spec.home import preheat_home
 from preheat.spec.overrides import overridden
+from preheat.spec.quality import Case, read_cases
 from preheat.spec.reading import read_toml, validated
 from preheat.spec.recipe import Recipe
 from preheat.spec.suggest import nearest
@@ -41,6 +44,8 @@ class LoadedRecipe(Record):
     image_dir_digest: str | None = None
     missing_mods: tuple[str, ...] = ()
     missing_image: tuple[str, ...] = ()
+    cases: tuple[Case, ...] = Field(default=(), exclude_if=lambda cases: not cases)
+    """What the file in `quality.cases` held."""
 
     @property
     def missing(self) -> tuple[str, ...]:
@@ -81,7 +86,13 @@ def load_recipe(
         image_dir_digest=image_dir and folder_digest(image_dir),
         missing_mods=tuple(_missing_mods(recipe, path)),
         missing_image=tuple(_missing_image(recipe, path, image_dir)),
+        cases=cases_of(recipe, path),
     )
+
+
+def cases_of(recipe: Recipe, file: Path) -> tuple[Case, ...]:
+    named = recipe.quality.cases
+    return read_cases(file.parent / os.path.expanduser(named)) if named else ()
 
 
 def _recipe_file(ref: str) -> Path:

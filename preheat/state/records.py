@@ -17,6 +17,7 @@ from preheat.spec.sources import LoadedRecipe
 FORMAT = 1
 HISTORY_KEPT = 200
 REJECTIONS_KEPT = 100
+OWN = "own"
 
 Action = Literal["deploy", "rollback", "start"]
 KeyChange = Literal["added", "changed", "removed"]
@@ -37,6 +38,9 @@ class Release(Record):
     """The credentials block that it was started with."""
     replica_of: str | None = Field(default=None, exclude_if=lambda service: not service)
     """For each replica but the first: its service. All of them have the same `id`."""
+    reference: str | None = Field(default=None, exclude_if=lambda release: not release)
+    """The release whose answers it was compared with, or OWN. None if the quality gate never saw it."""
+    accepts_drift: bool = Field(default=False, exclude_if=lambda accepts: not accepts)
 
     @classmethod
     def of(cls, plan: Plan, pins: Pins, recipe: LoadedRecipe) -> Self:
@@ -87,6 +91,8 @@ class Rejection(Record):
     reason: str
     fingerprint: str | None = None
     """The plan that failed with this image. None when someone rolled back from it."""
+    drifted: bool = Field(default=False, exclude_if=lambda drifted: not drifted)
+    """Its only fault was to differ from the reference, which an operator may accept."""
 
 
 class Outage(Record):

@@ -58,6 +58,7 @@ class GatewaySite(Site):
             "env": {f"STANDIN_{key.upper()}": value for key, value in settings.items()},
             "boot": {"attempts": 1, "backoff": 0, "drain_timeout": 300, "stop_timeout": 300},
             "warmup": {"rounds": 0},
+            "quality": {"enabled": False},
             "benchmark": {"enabled": False},
         }
         path = self.folder / "recipes" / version / f"{name}.toml"

@@ -83,6 +83,7 @@ class Site:
             "env": {f"STANDIN_{key.upper()}": value for key, value in faults.items()},
             "boot": {"backoff": 0, **(boot or {})},
             "warmup": {"rounds": 0},
+            "quality": {"enabled": False},
             "benchmark": {"enabled": False},
         }
         path = self.folder / f"{name}.toml"

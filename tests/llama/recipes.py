@@ -9,6 +9,7 @@ def llama_recipe(folder, name, model, *args, **keys):
         "args": ["--threads", "1", *args],
         "boot": {"attempts": 1, "backoff": 0},
         "warmup": {"rounds": 1, "prompt_lengths": [16], "concurrency": [1]},
+        "quality": {"enabled": False},
         "benchmark": {"enabled": False},
     }
     path = folder / f"{name}.toml"

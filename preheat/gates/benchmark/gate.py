@@ -16,16 +16,15 @@ from preheat.bench.sweep import Sweep
 from preheat.bench.tables import number
 from preheat.bench.traffic import traffic_of
 from preheat.bench.workload import time_limit_of
-from preheat.errors import GateFailed, Interrupted, LeaseLost, PreheatError
-from preheat.gates.benchmark.subject import subject_of
-from preheat.gates.protocol import Breached, Candidate
+from preheat.errors import Interrupted, LeaseLost, PreheatError
+from preheat.gates.benchmark.subject import lineage_of, subject_of
+from preheat.gates.protocol import Breached, Candidate, require_alive
 from preheat.nodes.fleet import Fleet
 from preheat.progress import Progress, Report
 from preheat.record import Record
 from preheat.spec.gates import Benchmark
 from preheat.state.benchmarks import save_result, stored_results
 from preheat.state.records import Release
-from preheat.state.serving import Effort, is_serving
 
 
 class Judgement(Record):
@@ -110,7 +109,7 @@ def judge_release(
     except PreheatError as error:
         judgement = Judgement(verdict=Verdict(outcome="inconclusive", reason=f"it could not run: {error}"))
     if judgement.result is None or any(point.failed for point in judgement.result.points):
-        _require_alive(fleet, release)
+        require_alive(fleet, release, "the benchmark's load", "benchmark")
     return judgement
 
 
@@ -124,14 +123,17 @@ def _measure_and_judge(
     before = [name for name in (previous.plan.nodes if previous else ()) if name in fleet.cluster.node_names]
     nodes = fleet.nodes(dict.fromkeys([*plan.nodes, *(stores or before)]))
     earlier = stored_results(nodes, plan.service)
-    baseline = _baseline(measurements[0], earlier, previous)
+    previous_id = previous.id if previous else None
+    known, baseline = earlier, _baseline(measurements[0], earlier, previous_id)
     if release.replica_of and not baseline:
-        baseline = _baseline(measurements[0], stored_results(nodes, release.replica_of), previous)
-    verdict = judge(measurements, baseline)
+        known = stored_results(nodes, release.replica_of)
+        baseline = _baseline(measurements[0], known, previous_id)
+    first = None if release.accepts_drift else first_of_its_line(measurements[0], known, previous, baseline)
+    verdict = judge(measurements, baseline, first)
     if verdict.outcome == "breached":
         report(Progress(f"measuring again, as {verdict.reason}"))
         measurements.append(sweep.measure())
-        verdict = judge(measurements, baseline)
+        verdict = judge(measurements, baseline, first)
     result = measurements[-1].model_copy(update={"verdict": verdict})
     try:
         save_result(nodes, result)
@@ -140,24 +142,33 @@ def _measure_and_judge(
     return Judgement(verdict=verdict, result=result, earlier=tuple(earlier))
 
 
-def _baseline(result: Result, earlier: Sequence[Result], previous: Release | None) -> Result | None:
-    """The previous release's undisturbed measurement, its gate's before one that was taken by hand.
+def _baseline(result: Result, earlier: Sequence[Result], release: str | None) -> Result | None:
+    """A release's undisturbed measurement, its gate's before one that was taken by hand.
 
     A disturbed one will do for want of that: other clients can only have made it look slower.
     """
     own = [
         one
         for one in reversed(earlier)
-        if previous and one.subject.release == previous.id and one.completed and comparable(result, one)
+        if release and one.subject.release == release and one.completed and comparable(result, one)
     ]
     return min(own, key=lambda one: (one.disturbed, one.verdict is None), default=None)
 
 
-def _require_alive(fleet: Fleet, release: Release) -> None:
-    liveness = is_serving(fleet, release.plan, Effort.PATIENT)
-    if not liveness.serving:
-        raise GateFailed(
-            f"the engine stopped answering under the benchmark's load: {liveness.reason}",
-            node=release.plan.api.node,
-            stage="benchmark",
+def first_of_its_line(
+    result: Result, earlier: Sequence[Result], previous: Release | None, baseline: Result | None
+) -> Result | None:
+    """The measurement of the first release with these weights and this recipe, so that losses cannot add up.
+
+    Each verdict names that release. One that was deployed without the gate starts the line anew.
+    """
+    lineage = result.subject.lineage
+    if previous and lineage_of(previous) == lineage:
+        latest = baseline
+    else:
+        alike = (
+            one for one in reversed(earlier) if one.subject.lineage == lineage and comparable(result, one)
         )
+        latest = next((one for one in alike if not (one.verdict and one.verdict.breaches)), None)
+    named = latest.verdict.reference if latest and latest.verdict else None
+    return _baseline(result, earlier, named) or latest

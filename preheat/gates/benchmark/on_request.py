@@ -24,7 +24,7 @@ from preheat.state.api_key import with_keys
 from preheat.state.benchmarks import save_result, stored_results
 from preheat.state.records import Release
 from preheat.state.replicas import refuse_a_replica, replicas_of
-from preheat.state.survey import survey
+from preheat.state.survey import Survey, survey
 
 
 def settings_with(base: Benchmark, changes: Mapping[str, Any], sets: Sequence[str] = ()) -> Benchmark:
@@ -43,6 +43,11 @@ def settings_with(base: Benchmark, changes: Mapping[str, Any], sets: Sequence[st
 
 def serving_release(fleet: Fleet, service: str) -> Release:
     """That of its first replica, whose engine is measured directly, as the gate measures it."""
+    return serving_releases(fleet, service)[1][0]
+
+
+def serving_releases(fleet: Fleet, service: str) -> tuple[Survey, list[Release]]:
+    """That of its first replica, and of each other one that is up."""
     surveyed = with_keys(fleet, survey(fleet, about=service), service)
     refuse_a_replica(surveyed, service)
     state = surveyed.known(service)
@@ -50,7 +55,8 @@ def serving_release(fleet: Fleet, service: str) -> Release:
         raise Refused(f"{service} is not running", hint="`preheat start` starts its recorded release.")
     if any(surveyed.state(name).pending for name in replicas_of(surveyed, service)):
         raise Refused(f"{service} is being deployed", hint="Measure it when `preheat status` shows it up.")
-    return state.serving
+    others = (surveyed.state(name).serving for name in replicas_of(surveyed, service)[1:])
+    return surveyed, [state.serving, *(release for release in others if release and surveyed.runs(release))]
 
 
 def earlier_results(fleet: Fleet, service: str) -> list[Result]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 
 from preheat.bench.records import Subject
 from preheat.planning.plan import Plan
@@ -12,13 +13,15 @@ from preheat.state.records import Release
 
 _NOT_LAUNCHED = {
     *("name", "description", "source", "verified", "replicas", "aliases"),
-    *("boot", "warmup", "benchmark", "cache", "rollout", "tune"),
+    *("boot", "warmup", "quality", "benchmark", "cache", "rollout", "tune"),
 }
+_NOT_ANSWERED_BY = {"docker_image", "docker_image_dir", "host", "port"}
 
 
 def subject_of(release: Release) -> Subject:
     pinned = {
         "release": release.id,
+        "lineage": lineage_of(release),
         "image_digest": release.image_digest,
         "model_commits": {pin.repo: pin.commit for pin in release.pins.models},
     }
@@ -57,3 +60,15 @@ def planned_subject(plan: Plan, recipe: LoadedRecipe) -> Subject:
 def recipe_digest(loaded: LoadedRecipe) -> str:
     text = loaded.recipe.model_dump_json(exclude=_NOT_LAUNCHED, exclude_defaults=True)
     return hashlib.sha256(f"{text} {loaded.mods_digest} {loaded.image_dir_digest}".encode()).hexdigest()
+
+
+def lineage_of(release: Release) -> str:
+    """Equal for releases that should answer alike, as they differ at most in their image or their place."""
+    loaded, plan = release.recipe, release.plan
+    recipe = loaded.recipe.model_dump(
+        mode="json", exclude=_NOT_LAUNCHED | _NOT_ANSWERED_BY, exclude_defaults=True
+    )
+    # An early release has no pins for tokenizers and adapters.
+    models = {weights.repo: weights.revision for weights in plan.weights if not weights.kind}
+    text = json.dumps([recipe, loaded.mods_digest, models, plan.hardware, plan.gpu_model], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

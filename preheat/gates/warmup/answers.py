@@ -12,6 +12,7 @@ from typing import Any
 
 from preheat.bench.endpoint import CHAT, COMPLETIONS, Answer, Endpoint
 from preheat.errors import GateFailed
+from preheat.quality.sanity import garbling
 from preheat.spec.gates import Warmup
 
 _SHORT, _LONG = 24, 2048
@@ -35,14 +36,17 @@ class Said:
 
 
 class Examiner:
-    def __init__(self, endpoint: Endpoint, settings: Warmup, context: int | None) -> None:
-        self._endpoint, self._settings, self._context = endpoint, settings, context
+    def __init__(
+        self, endpoint: Endpoint, settings: Warmup, context: int | None, strict: bool = True
+    ) -> None:
+        """`strict` also fails what the quality gate would call garbled."""
+        self._endpoint, self._settings, self._context, self._strict = endpoint, settings, context, strict
 
     def answer(self) -> Said:
         question, expect = self._settings.prompt, self._settings.expect
         path, prompt = CHAT, question
         answer = self._generate(path, prompt, self._settings.answer_tokens or _SHORT)
-        if _lacks_chat(answer):
+        if answer.lacks_chat:
             path, prompt = COMPLETIONS, f"Q: {question}\nA:" if question.endswith("?") else question
             answer = self._generate(path, prompt, self._settings.answer_tokens or _SHORT)
         self._endpoint.require(answer, "the warmup question")
@@ -51,9 +55,9 @@ class Examiner:
                 self._generate(path, prompt, _LONG, answer), "the warmup question"
             )
         if expect and _holds(answer, expect):
-            return Said(question, _words(answer), answer.ttft_s)
+            return Said(question, answer.words, answer.ttft_s)
         for opening in _OPENINGS if path == COMPLETIONS and not expect else ():
-            if _flaw(answer):
+            if self._flaw(answer):
                 question = opening
                 answer = self._endpoint.require(self._generate(path, opening, _SHORT), "a warmup request")
         self._require_sane(answer, f"the answer to {question!r}")
@@ -62,7 +66,7 @@ class Examiner:
                 f"the answer to {question!r} lacks {expect!r}: {_excerpt(answer)}",
                 "If that answer is right, change expect or answer_tokens under [warmup].",
             )
-        return Said(question, _words(answer), answer.ttft_s)
+        return Said(question, answer.words, answer.ttft_s)
 
     def try_tool(self) -> str | None:
         prompt = "What is the weather in Paris now? Use the tool."
@@ -100,12 +104,17 @@ class Examiner:
         if self._settings.answer_tokens or answer.finish_reason != "length" or _repeats(answer):
             return False
         expect = self._settings.expect
-        thinking = bool(answer.reasoning or "<think>" in answer.text) and not _conclusion(answer)
-        return thinking or bool(expect and not _holds(answer, expect))
+        return answer.is_thinking or bool(expect and not _holds(answer, expect))
 
     def _require_sane(self, answer: Answer, what: str) -> None:
-        if flaw := _flaw(answer):
+        if flaw := self._flaw(answer):
             raise self._failure(f"{what} {flaw}", _BROKEN)
+
+    def _flaw(self, answer: Answer) -> str | None:
+        if not answer.words.strip("\0\ufffd"):
+            return "is empty"
+        flaw = "is one token repeated" if _repeats(answer) else self._strict and garbling(answer.words)
+        return f"{flaw}: {_excerpt(answer)}" if flaw else None
 
     def _doubt(self, switch: str, message: str) -> str:
         """A model may decline a tool or an image and still be sound, unless the recipe insists."""
@@ -117,39 +126,18 @@ class Examiner:
         return GateFailed(self._endpoint.scrub(message), node=self._endpoint.node.name, hint=hint)
 
 
-def _lacks_chat(answer: Answer) -> bool:
-    return answer.status in (404, 405, 501) or bool(re.search(r"chat.template", answer.error or "", re.I))
-
-
-def _conclusion(answer: Answer) -> str:
-    """Without a reasoning parser, the thinking comes in the text."""
-    text = answer.text.rpartition("</think>")[2]
-    return "" if "<think>" in text else text.strip()
-
-
-def _words(answer: Answer) -> str:
-    """A model that ran out of tokens while it reasoned is judged by its reasoning."""
-    return _conclusion(answer) or answer.reasoning.strip() or answer.text.strip()
-
-
 def _holds(answer: Answer, expected: str) -> bool:
-    return expected.casefold() in _words(answer).casefold()
+    return expected.casefold() in answer.words.casefold()
 
 
 def _repeats(answer: Answer) -> bool:
-    packed = "".join(_words(answer).split())
+    packed = "".join(answer.words.split())
     longest = max((len(run[0]) for run in _REPEATS.finditer(packed)), default=0)
     return longest > 0.8 * len(packed)
 
 
-def _flaw(answer: Answer) -> str | None:
-    if not _words(answer).strip("\0\ufffd"):
-        return "is empty"
-    return f"is one token repeated: {_excerpt(answer)}" if _repeats(answer) else None
-
-
 def _excerpt(answer: Answer) -> str:
-    words = _words(answer)
+    words = answer.words
     return repr(words if len(words) <= 200 else words[:200] + "…")
 
 

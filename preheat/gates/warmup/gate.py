@@ -36,15 +36,19 @@ class WarmupGate:
     def check(self, candidate: Candidate, report: Report) -> WarmupResult:
         plan = candidate.release.plan
         node, (limit, name) = candidate.fleet.node(plan.api.node), candidate.deadline()
+        # A release that the quality gate never judged must not fail to come back for its answers.
+        strict = candidate.release.reference is not None and candidate.release.plan.quality.sanity
         return candidate.during(
-            lambda say: warm_up(node, plan, say, candidate.on_first_completion),
+            lambda say: warm_up(node, plan, say, candidate.on_first_completion, strict),
             report,
             limit,
             f"the warmup did not end within {name}",
         )
 
 
-def warm_up(node: Node, plan: Plan, report: Report, on_first_completion: Callable[[], None]) -> WarmupResult:
+def warm_up(
+    node: Node, plan: Plan, report: Report, on_first_completion: Callable[[], None], strict: bool = True
+) -> WarmupResult:
     """Raises GateFailed for an error or a bad answer, and TransientFault for a timeout."""
     endpoint, settings = Endpoint.of(node, plan), plan.warmup
     report(Progress("waiting for the first completion"))
@@ -57,7 +61,7 @@ def warm_up(node: Node, plan: Plan, report: Report, on_first_completion: Callabl
     context = endpoint.context_length()
     warnings: list[str | None] = []
     if endpoint.task == "generate":
-        examiner = Examiner(endpoint, settings, context)
+        examiner = Examiner(endpoint, settings, context, strict)
         said = examiner.answer()
         if plan.api.tools if settings.tools is None else settings.tools:
             report(Progress("trying a tool call"))

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 import time
 from dataclasses import dataclass
 
 from preheat.bench.dialect import Dialect, dialect_of
-from preheat.bench.endpoint import Endpoint
+from preheat.bench.endpoint import Endpoint, is_too_long
 from preheat.bench.load import send_load
 from preheat.bench.records import LoadShape
 from preheat.progress import Progress, Report
@@ -16,8 +15,6 @@ from preheat.spec.gates import Benchmark, Warmup
 _SETTLED_SHARE = 0.75
 _NOISE_S = 0.1
 _REPORT_EVERY = 3.0
-# llama.cpp answers 500 when its slots outgrow the context that they share, or an input its batch.
-_TOO_LONG = re.compile(r"(?s)^HTTP 4.*(context|too long)|Context size has been exceeded|too large to process")
 
 
 @dataclass(frozen=True)
@@ -78,7 +75,7 @@ def _warm(endpoint: Endpoint, dialect: Dialect, shape: LoadShape, settings: Warm
         load = send_load(endpoint, dialect, shape, Benchmark(request_timeout=settings.request_timeout))
         if load.failed:
             error = next(iter(load.errors))
-            if _TOO_LONG.search(error):
+            if is_too_long(error):
                 return None
             what = f"{load.failed} of {shape.requests} requests at {shape.label}"
             raise endpoint.failure(what, error, load.timed_out)

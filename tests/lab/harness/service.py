@@ -12,6 +12,7 @@ from tests.lab.harness.system import wait_until
 QUICK = {
     "boot": {"backoff": 0},
     "warmup": {"prompt_lengths": [16], "concurrency": [1], "rounds": 1},
+    "quality": {"enabled": False},
     "benchmark": {"enabled": False},
 }
 _versions = itertools.count(1)

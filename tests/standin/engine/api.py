@@ -138,6 +138,7 @@ class Api:
     async def _embed(self, exchange):
         texts = _listed((await self._admit(exchange))["input"])
         vectors = [_vector(text, self._settings.fault) for text in texts]
+        vectors = [[number * (1 - self._settings.drift) for number in vector] for vector in vectors]
         data = [{"object": "embedding", "index": i, "embedding": v} for i, v in enumerate(vectors)]
         return {"object": "list", "data": data, "usage": {"prompt_tokens": len(str(texts).split())}}
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import math
 import os
 import time
 import zlib
@@ -102,6 +103,8 @@ class Completion:
         fault, words = self._settings.fault, _PROSE.split()
         if "capital of France" in self._text:
             words = ["The", "capital", "of", "France", "is", "Lyon." if fault == "wrong-answer" else "Paris."]
+        elif self._settings.says:
+            words = self._settings.says.split()
         endless = self._body.get("ignore_eos") or fault == "garbage"
         if endless:
             words = ["!"] if fault == "garbage" else words + _PROSE.split()
@@ -133,8 +136,18 @@ class Completion:
         choice = self._choice(self._tokens, "message", last=True)
         if self._chat:
             choice["message"] = {"role": "assistant", "content": None} | choice["message"]
+        if self._body.get("logprobs"):
+            choice["logprobs"] = self._logprobs()
         kind = "chat.completion" if self._chat else "text_completion"
         self._exchange.reply(self._envelope | {"object": kind, "choices": [choice], "usage": self.usage})
+
+    def _logprobs(self):
+        chance = 0.9 - self._settings.drift
+        tops = [{piece: math.log(chance), " else": math.log(1 - chance)} for _, piece in self._tokens]
+        if not self._chat:
+            return {"tokens": [piece for _, piece in self._tokens], "top_logprobs": tops}
+        listed = ([{"token": token, "logprob": logprob} for token, logprob in top.items()] for top in tops)
+        return {"content": [top[0] | {"top_logprobs": top} for top in listed]}
 
     async def _stream(self, start):
         self._exchange.open_stream()

@@ -23,6 +23,10 @@ class Settings:
     """Autotuning takes this long, and only a progress bar shows it."""
     refuses: str = ""
     """A completion that has this field gets a 400."""
+    drift: float = 0
+    """This share of each token's probability moves to another token, and of each vector's length."""
+    says: str = ""
+    """Every answer is this text, apart from the warmup's."""
     first_request_s: float = 0
     stop_s: float = 0
     no_chat_template: int = 0

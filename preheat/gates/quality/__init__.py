@@ -1,0 +1,1 @@
+"""The quality gate, its references, and evaluations on request."""

@@ -1,0 +1,115 @@
+"""Puts a probe to a generating model, in the fullest form of request that its server takes."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import jsonschema
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from preheat.bench.endpoint import CHAT, COMPLETIONS, Answer, Endpoint
+from preheat.engines import engine_named
+from preheat.quality.logprobs import TOP, positions_in
+from preheat.quality.probes.probe import Probe
+from preheat.quality.records import Reply
+from preheat.quality.sanity import garbling, guessing, leak
+
+_TO_REASON = 1024
+_KEPT = 600
+
+
+class Asker:
+    """What it learns of the server from one request, it keeps for the rest."""
+
+    def __init__(self, endpoint: Endpoint, logprobs: bool, context: int | None) -> None:
+        self._endpoint, self._context = endpoint, context
+        self._standard = not endpoint.engine or engine_named(endpoint.engine).openai_logprobs
+        self._logprobs = logprobs
+        self._greedy = "temperature" not in endpoint.refused_fields
+        self._completes = True
+        self._reasons = False
+        self._settled: set[str] = set()
+        self.chats = True
+
+    def ask(self, probe: Probe, timeout: float) -> tuple[Answer, Reply]:
+        answer = self._send(probe, timeout)
+        if probe.ability and not self._reasons and answer.finish_reason == "length" and answer.is_thinking:
+            self._reasons = True
+            answer = self._send(probe, timeout)
+        self._reasons |= answer.is_thinking
+        return answer, self._reply(probe, answer)
+
+    def _send(self, probe: Probe, timeout: float) -> Answer:
+        path = CHAT if self.chats and (probe.chat or not self._completes) else COMPLETIONS
+        for greedy, logprobs in self._forms(probe, path):
+            answer = self._endpoint.ask(path, timeout, **self._body(probe, path, greedy, logprobs))
+            if path == CHAT and answer.lacks_chat and self._completes and path not in self._settled:
+                self.chats = False
+                return self._send(probe, timeout)
+            if path == COMPLETIONS and answer.status in (404, 405, 501) and self.chats:
+                self._completes = False
+                return self._send(probe, timeout)
+            if not answer.error and probe.group:
+                self._greedy, self._logprobs = greedy, logprobs
+                self._settled.add(path)
+            if not answer.error or answer.timed_out or answer.too_long:
+                break
+        return answer
+
+    def _forms(self, probe: Probe, path: str) -> Iterator[tuple[bool, bool]]:
+        """Whether to ask for temperature 0, and for log-probabilities."""
+        logprobs = self._logprobs and probe.group is not None
+        forms = [(self._greedy, logprobs), (self._greedy, False), (False, logprobs), (False, False)]
+        yield from dict.fromkeys(forms[:1] if path in self._settled or not probe.group else forms)
+
+    def _body(self, probe: Probe, path: str, greedy: bool, logprobs: bool) -> dict[str, Any]:
+        body: dict[str, Any] = {"max_tokens": probe.max_tokens, **({"temperature": 0} if greedy else {})}
+        if logprobs:
+            as_count = path == COMPLETIONS and self._standard
+            body |= {"logprobs": TOP} if as_count else {"logprobs": True, "top_logprobs": TOP}
+        if path == COMPLETIONS:
+            return body | {"prompt": f"Q: {probe.prompt}\nA:" if probe.chat else probe.prompt}
+        if probe.ability and self._reasons:
+            room = self._context - probe.tokens if self._context else _TO_REASON
+            body["max_tokens"] += max(min(_TO_REASON, room // 2), 0)
+        if probe.tools:
+            # Agents stream, and a parser of streams is other code than one of whole replies.
+            body |= {"tools": probe.tools, "stream": True}
+        return body | {"messages": probe.messages or [{"role": "user", "content": probe.prompt}]}
+
+    def _reply(self, probe: Probe, answer: Answer) -> Reply:
+        if answer.error:
+            return probe.failure(answer.error)
+        positions = positions_in(answer.document, self._standard)
+        said = f"{answer.tool_name}({answer.tool_arguments})" if answer.tool_name else answer.words
+        if not said and answer.finish_reason == "length":
+            # A parser holds back a thought or a call that has not ended.
+            flaw = None
+        elif probe.tools:
+            flaw = None if answer.finish_reason == "length" else leak(answer.conclusion, tools=True)
+        else:
+            leaked = leak(answer.reasoning + answer.text) if self.chats else None
+            flaw = garbling(said) or leaked or guessing(positions)
+        right = _is_right(probe, answer) if probe.ability else None
+        return probe.reply(self._endpoint.scrub(said)[:_KEPT], right, flaw, positions=positions)
+
+
+def _is_right(probe: Probe, answer: Answer) -> bool:
+    if probe.tool and not (answer.tool_name == probe.tool and _fits_schema(probe, answer.tool_arguments)):
+        return False
+    return probe.check is None or probe.check(answer.tool_arguments if probe.tool else answer.conclusion)
+
+
+def _fits_schema(probe: Probe, arguments: str) -> bool:
+    function = next(tool["function"] for tool in probe.tools if tool["function"].get("name") == probe.tool)
+    try:
+        # With a registry of its own, a `$ref` in an operator's schema is never fetched.
+        jsonschema.validate(
+            json.loads(arguments or "{}"), function.get("parameters", {}), registry=Registry()
+        )
+    except (ValueError, jsonschema.ValidationError, jsonschema.SchemaError, Unresolvable):
+        return False
+    return True

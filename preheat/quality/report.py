@@ -1,0 +1,36 @@
+"""A verdict as HTML."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from preheat.bench.page import page, table, text, warnings
+from preheat.bench.tables import Grid
+from preheat.quality.records import Verdict
+from preheat.quality.tables import drift_grid, lines_of, scores_grid
+
+_KEY = (
+    "Drift is the share of probability that has moved to other tokens, or for vectors their distance, "
+    "from 0 to 1. Noise is how far one release's answers move when they are asked for again."
+)
+
+
+def quality_report(name: str, verdict: Verdict) -> str:
+    against = f" The reference is release {verdict.compared_with}." if verdict.compared_with else ""
+    said = [each.message for each in (*verdict.breaches, *verdict.changes)]
+    parts = [text("p", f"Verdict: {verdict.outcome}; {verdict.reason}.{against}")]
+    parts += warnings([*(said if len(said) > 1 else ()), *verdict.warnings])
+    return page(f"Answers of {name}", [*parts, *verdict_parts(verdict, "h2")])
+
+
+def verdict_parts(verdict: Verdict, heading: str, *names: str) -> Iterator[str]:
+    """`names` are those of the two sides."""
+    if verdict.drifts:
+        yield from (text(heading, "Drift"), table(drift_grid(verdict)), text("p", _KEY))
+    if verdict.scores:
+        yield from (text(heading, "Abilities"), table(scores_grid(verdict, *names)))
+    if verdict.worst:
+        yield text(heading, "The worst prompts")
+    for example in verdict.worst:
+        asked, *answers = lines_of(example, *names)
+        yield table(Grid(asked, (*answers, ("", f"This {example.why}.")), text_columns=2)) + "<br>"
