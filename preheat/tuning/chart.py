@@ -42,7 +42,7 @@ def pareto_chart(search: Search) -> Figure | None:
         axes.set_title(lengths, loc="left", fontsize=10)
         finish(axes, f"{rate} a user", f"{rate} a GPU")
         scale(axes)
-        _number(axes, sorted(shown, key=lambda each: (each.trial not in colours, -each.concurrency)))
+        _number(axes, shown, colours)
     _legend(chart, search, every, colours, markers)
     return chart
 
@@ -62,24 +62,22 @@ def _places(points: Sequence[Tradeoff]) -> tuple[list[float], list[float]]:
 
 
 def _draw(axes: Axes, curve: Sequence[Tradeoff], colour: str | None, markers: Mapping[int, str]) -> None:
-    shade, layer = (colour, 3) if colour else (_OTHERS, 2)
+    shade, layer = (colour, 4 if colour == COLOURS[0] else 3) if colour else (_OTHERS, 2)
     axes.plot(*_places(curve), color=shade, linewidth=1.4 if colour else 0.7, zorder=layer)
     for each in curve:
         face, edge = (shade, shade) if each.usable else ("white", BREACH)
         axes.plot(*_places([each]), marker=markers[each.concurrency], mfc=face, mec=edge, zorder=layer)
 
 
-def _number(axes: Axes, points: Sequence[Tradeoff]) -> None:
-    """Each trial's number goes beside the first of its points that has room for it."""
-    taken: dict[int, tuple[float, float]] = {}
-    for each in points:
-        place = (each.per_user, each.per_gpu)
-        x, y = (axes.transScale + axes.transLimits).transform(place)
-        if each.trial not in taken and all(
-            max(abs(x - a), abs(y - b)) > _LABEL_ROOM for a, b in taken.values()
-        ):
-            taken[each.trial] = (x, y)
-            axes.annotate(str(each.trial), place, (6, 3), textcoords="offset points", fontsize=8)
+def _number(axes: Axes, points: Sequence[Tradeoff], colours: Mapping[int, str]) -> None:
+    """A trial with no colour gets its number, beside a point that cannot be taken for another's."""
+    places = (axes.transScale + axes.transLimits).transform(list(zip(*_places(points), strict=True)))
+    named = set(colours)
+    for each, place in zip(points, places, strict=True):
+        if each.trial not in named and (abs(places - place).max(axis=1) < _LABEL_ROOM).sum() == 1:
+            named.add(each.trial)
+            point = (each.per_user, each.per_gpu)
+            axes.annotate(str(each.trial), point, (5, 2), textcoords="offset points", fontsize=8)
 
 
 def _legend(

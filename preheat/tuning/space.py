@@ -8,9 +8,10 @@ from functools import reduce
 from typing import Any
 
 from preheat.engines import engine_named
+from preheat.engines.companions import json_object
 from preheat.engines.tunables import Space
 from preheat.errors import InputError
-from preheat.planning.topology import shared_structure
+from preheat.planning.topology import divisions, shared_structure
 from preheat.spec.flags import Flags, flag_name
 from preheat.spec.overrides import overridden, recipe_key
 from preheat.spec.recipe import Recipe
@@ -50,6 +51,11 @@ def with_values(recipe: Recipe, values: Values) -> Recipe:
 def default_space(recipe: Recipe) -> Space:
     """The engine's own choice, in which each flag may also stay as the recipe has it."""
     space = engine_named(recipe.engine).tunables.space(Flags.parse(recipe.args, recipe.engine))
+    # One value for all groups would undo what was chosen for each.
+    apart = [word for group in (*recipe.prefill, *recipe.decode) for word in group.args]
+    space = {
+        flag: values for flag, values in space.items() if not Flags.parse(apart, recipe.engine).has(flag)
+    }
     if not space:
         raise InputError(
             f"preheat knows no flags to try for this {recipe.engine} recipe",
@@ -97,7 +103,10 @@ def launched(recipe: Recipe) -> str:
     keys = {*_KEYS, *_TABLES, *_KEPT} - {"args", *_SIZES}
     table = recipe.model_dump(mode="json", include=keys, exclude_defaults=True)
     sizes = {key: getattr(structure, name) or 1 for key, name in _SIZES.items()}
-    flags = sorted(((flag.name, flag.values) for flag in structure.flags), key=lambda flag: flag[0])
+    flags = [
+        (flag.name, [json_object(value) or value for value in flag.values])
+        for flag in sorted(structure.flags, key=lambda flag: flag.name)
+    ]
     return json.dumps([table | sizes, flags], sort_keys=True)
 
 
@@ -140,10 +149,15 @@ def _written(recipe: Recipe, flag: str) -> str:
     if recipe_key(flag, recipe.engine):
         found = reduce(_inside, setting.split("."), recipe.model_dump(mode="json"))
         return "" if found is None else found if isinstance(found, str) else json.dumps(found)
-    flags = Flags.parse(recipe.args, recipe.engine)
-    if copies := flags.named(setting):
-        return " ".join(copies[-1].values) or "true"
-    return "false" if flags.has(f"no-{setting}") else ""
+    found = dict.fromkeys(
+        value for each in divisions(recipe) for value in _copies(each.structure.flags, setting)
+    )
+    return " / ".join(value or "left out" for value in found) if len(found) > 1 else next(iter(found))
+
+
+def _copies(flags: Flags, name: str) -> list[str]:
+    given = [" ".join(flag.values) or "true" for flag in flags.named(name)]
+    return given or ["false" if flags.has(f"no-{name}") else ""]
 
 
 def _inside(table: Any, key: str) -> Any:
