@@ -70,19 +70,25 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_toml(path: Path) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """The file's table, and warnings."""
+def toml_text(path: Path) -> tuple[str, tuple[str, ...]]:
+    """The file's text without what was pasted around it, and warnings."""
     text, warnings = _FENCED.sub(r"\1\2", read_text(path)), []
     if pasted := _PASTED_PATH.match(text):
         warnings.append(f"{path.name} begins with a pasted path, which was skipped: {pasted[1]}")
         text = text[: pasted.start(1)] + text[pasted.end() :]
+    return text, tuple(warnings)
+
+
+def read_toml(path: Path) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """The file's table, and warnings."""
+    text, warnings = toml_text(path)
     try:
         table = parsed_toml(text)
     except ValueError as error:
         raise InputError(f"{path}: not valid TOML: {error}", hint=_line_at_fault(text, str(error))) from None
     if not table:
         raise InputError(f"{path}: the file has no settings in it")
-    return table, tuple(warnings)
+    return table, warnings
 
 
 def parsed_toml(text: str) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from tomlkit.items import Array
 from preheat.errors import InputError
 from preheat.spec.flags import Flag, Flags
 from preheat.spec.importers.recipe_text import table_text, toml_item, toml_value
-from preheat.spec.reading import parsed_toml, read_text, validated
+from preheat.spec.reading import parsed_toml, toml_text, validated
 from preheat.spec.recipe import Recipe
 
 
@@ -22,7 +22,7 @@ def rewritten(recipe: Recipe, source: Path) -> str:
     """Written afresh if the source is not TOML, is not on this machine, or cannot be edited faithfully."""
     if source.suffix.lower() not in (".yaml", ".yml") and source.is_file():
         with suppress(InputError, TOMLKitError, ValueError):
-            text = read_text(source)
+            text = toml_text(source)[0].lstrip("\n")
             before, document = _read(text), tomlkit.parse(text)
             _edit(document, _table(before), _table(recipe), recipe.engine)
             if _meaning(_read(edited := document.as_string())) == _meaning(recipe):

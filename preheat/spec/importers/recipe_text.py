@@ -10,6 +10,7 @@ from tomlkit.items import Array, Item, Table
 
 from preheat.spec.flags import Flags
 from preheat.spec.importers.imported import Imported
+from preheat.spec.values import Docker
 
 _ORDER = (
     *("name", "description", "source", "verified", "engine", "hardware", "model", "model_mount"),
@@ -46,20 +47,22 @@ def _wrapped(note: str) -> list[str]:
 
 def _items(table: dict[str, Any]) -> list[tuple[str, Item]]:
     keys = sorted(table, key=lambda key: _ORDER.index(key) if key in _ORDER else len(_ORDER))
-    items = [(key, toml_item(key, table[key])) for key in keys if table[key] not in ({}, [])]
+    # An empty list in [docker] takes the place of the hardware's own.
+    kept = (key for key in keys if table[key] not in ({}, []) or key in Docker.model_fields)
+    items = [(key, toml_item(key, table[key])) for key in kept]
     return sorted(items, key=lambda pair: pair[1].is_table() or pair[1].is_aot())
 
 
 def toml_item(key: str, value: Any) -> Item:
     if key == "args":
         return _flag_lines(value)
-    if key == "env":
+    if key == "env" and isinstance(value, dict):
         variables = tomlkit.table()
         variables.update({name: toml_value(each) for name, each in value.items()})
         return variables
     if isinstance(value, dict) and key not in _INLINE:
         return _table(value)
-    if isinstance(value, list) and isinstance(value[0], dict):
+    if isinstance(value, list) and value and isinstance(value[0], dict):
         tables = tomlkit.aot()
         for each in value:
             tables.append(_table(each))

@@ -86,10 +86,16 @@ def test_a_sparkrun_recipe_is_written_as_toml(tmp_path):
 
 
 def test_a_recipe_whose_file_has_gone_is_written_afresh(tmp_path):
-    recipe = written(tmp_path, HEAD + LINES + '[tune.try]\nseed = [1]\n"env.A" = ["\\u001b"]\n')
+    tables = '[docker]\ndevices = []\n[[extra_mounts]]\nhost = "/a"\ncontainer = "/b"\nenv = "B"\n'
+    recipe = written(tmp_path, HEAD + LINES + tables + '[tune.try]\nseed = [1]\n"env.A" = ["\\u001b"]\n')
     Path(recipe.source).unlink()
     again = load_recipe(write_recipe(recipe, won(recipe), tmp_path))
     assert again.recipe == trial_recipe(recipe, {"seed": "1", "env.A": "\x1b"}).recipe
+
+
+def test_a_recipe_that_was_pasted_keeps_its_comments(tmp_path):
+    recipe = written(tmp_path, f"```toml\nrecipes/chat.toml\n{HEAD}{LINES}```\n")
+    assert winning_text(recipe, won(recipe, "max-num-seqs=8")).endswith(HEAD + LINES.replace('"4"', '"8"'))
 
 
 def test_with_no_gain_the_recipe_is_written_as_it_is_and_says_so(tmp_path):
