@@ -45,7 +45,8 @@ def new_search(loaded: LoadedRecipe, tune: Tune, *, setting: str = "") -> Search
         space = dict(tune.space or default_space(recipe))
         workload = workload_for(recipe, tune, space)
     same = [launched(recipe), loaded.mods_digest, loaded.image_dir_digest, setting, tune.goal]
-    same.append(workload.model_dump_json(exclude_defaults=True))
+    judged_by = (workload, recipe.warmup, recipe.quality, *loaded.cases)
+    same += [table.model_dump_json(exclude_defaults=True) for table in judged_by]
     tried = {flag: sorted(values) for flag, values in space.items()}
     search = Search(
         identity=hashlib.sha256(json.dumps([same, tried], sort_keys=True).encode()).hexdigest(),

@@ -18,11 +18,13 @@ from preheat.tuning.records import Search
 from preheat.tuning.space import with_values
 
 _MARK = "# Written by `preheat tune`."
+_CASES = "cases.jsonl"
 
 
 def winning_text(loaded: LoadedRecipe, search: Search) -> str:
     conclusion = conclude(search)
-    body = rewritten(with_values(loaded.recipe, conclusion.values), Path(loaded.source))
+    values = conclusion.values | ({"quality.cases": _CASES} if loaded.cases else {})
+    body = rewritten(with_values(loaded.recipe, values), Path(loaded.source))
     if body.startswith(_MARK):
         body = body.partition("\n\n")[2] or body
     reason = "".join(filter(str.isprintable, conclusion.reason))
@@ -39,7 +41,8 @@ def recipe_path(loaded: LoadedRecipe, folder: Path) -> Path:
             f"the winning recipe would take the place of {path}, which is being tuned", hint=hint
         )
     ours = path.is_file() and read_text(path).startswith(_MARK)
-    for taken in filter(os.path.lexists, (path, *_folders(loaded, path.parent))):
+    cases = [path.with_name(_CASES)] if loaded.cases else []
+    for taken in filter(os.path.lexists, (path, *cases, *_folders(loaded, path.parent))):
         if not ours:
             raise InputError(f"{taken} is in the way, and `preheat tune` did not write it", hint=hint)
     nearest = next(each for each in path.absolute().parents if os.path.lexists(each))
@@ -53,6 +56,9 @@ def write_recipe(loaded: LoadedRecipe, search: Search, folder: Path) -> Path:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(winning_text(loaded, search), encoding="utf-8")
+        if loaded.cases:
+            rows = (case.model_dump_json(exclude_defaults=True) + "\n" for case in loaded.cases)
+            path.with_name(_CASES).write_text("".join(rows), encoding="utf-8")
         for target, source in _folders(loaded, path.parent).items():
             _copy(source, target)
     except OSError as error:

@@ -223,6 +223,11 @@ def test_each_default_value_changes_a_catalogue_recipe(name):
         (["max-num-seqs=16,8"], {"trials": 40, "time_limit": "1h"}, True),
         (["max-num-seqs=8,16"], {"recipe": loaded(name="Chat", benchmark={"concurrency": [1, 16]})}, True),
         (["max-num-seqs=8,32"], {}, False),
+        (
+            ["max-num-seqs=8,16"],
+            {"recipe": loaded(quality={"max_drift": 1}, benchmark={"concurrency": [1, 16]})},
+            False,
+        ),
         (["max-num-seqs=8,16"], {"goal": "latency"}, False),
         (["max-num-seqs=8,16"], {"limits": {"ttft_ms": 100}}, False),
         (["max-num-seqs=8,16"], {"workload": {"input_len": 64}}, False),

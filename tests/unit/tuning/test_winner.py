@@ -78,6 +78,15 @@ def test_mods_and_the_images_folder_go_with_it(tmp_path):
     assert (again.mods_digest, again.image_dir_digest) == (recipe.mods_digest, recipe.image_dir_digest)
 
 
+def test_the_quality_cases_go_with_it(tmp_path):
+    (tmp_path / "ours.jsonl").write_text(
+        '{"prompt": "2 + 2?", "expect": "4"}\n{"prompt": "é", "regex": "a+"}\n'
+    )
+    recipe = written(tmp_path, HEAD + '[quality]\ncases = "../ours.jsonl"\n', "recipes/chat.toml")
+    again = load_recipe(write_recipe(recipe, won(recipe), tmp_path / "out"))
+    assert again.cases == recipe.cases and len(again.cases) == 2
+
+
 def test_a_sparkrun_recipe_is_written_as_toml(tmp_path):
     yaml = "model: org/model\nruntime: vllm\ncontainer: engine:1\ncommand: vllm serve org/model --seed 1\n"
     recipe = written(tmp_path, yaml, "chat.yaml")
