@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from preheat.bench.charts import data_url, latency_chart, trend_chart
 from preheat.bench.comparison import Comparison, settings_of
@@ -22,7 +22,8 @@ def result_report(result: Result, trend: Sequence[Result] = ()) -> str:
     return page(f"Benchmark of {name}", [*parts, text("p", _KEY)])
 
 
-def comparison_report(comparison: Comparison, trend: Sequence[Result] = ()) -> str:
+def comparison_report(comparison: Comparison, trend: Sequence[Result] = (), more: Iterable[str] = ()) -> str:
+    """`more` is HTML that follows the figures."""
     sides = comparison.sides
     parts = [table(sides_grid(comparison))]
     parts += [*warnings(comparison.warnings), *_latency(sides)]
@@ -30,7 +31,7 @@ def comparison_report(comparison: Comparison, trend: Sequence[Result] = ()) -> s
     parts.append(table(differences_grid(comparison)) if comparison.differences else text("p", "Nothing."))
     if comparison.changes:
         parts += [text("h2", "Figures"), table(changes_grid(comparison))]
-    parts += _trend(trend)
+    parts += [*more, *_trend(trend)]
     for side, result in sides.items():
         parts += [text("h2", f"{side}: {result.subject.name}"), *_figures(result)]
     return page("Benchmark comparison", [*parts, text("p", _KEY)])

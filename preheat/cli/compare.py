@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from preheat.bench.comparison import Comparison, compare_results
+from preheat.bench.page import text
 from preheat.bench.spreadsheet import as_csv
 from preheat.bench.tables import differences_grid
 from preheat.cli.bench_view import (
@@ -18,9 +19,13 @@ from preheat.cli.bench_view import (
 )
 from preheat.cli.options import ClusterOption, JsonOption
 from preheat.cli.output import out, print_json, print_warning, printable
+from preheat.cli.quality_view import print_findings
 from preheat.errors import InputError
 from preheat.gates.benchmark.lookup import Lookup
 from preheat.nodes.fleet import Fleet
+from preheat.quality.comparison import compare_answers
+from preheat.quality.records import Findings
+from preheat.quality.report import parts_of
 from preheat.server.connecting import connect
 
 _SIDE = "SERVICE, SERVICE@RELEASE, SERVICE@DIGEST, SERVICE@previous, a recipe, or a file from `bench --json`."
@@ -36,16 +41,25 @@ def compare(
     html: HtmlOption = None,
     json: JsonOption = False,
 ) -> None:
-    """Show two benchmark results side by side, with what differs in their plans."""
+    """Show the speed and the answers of two releases side by side, with what differs in their plans."""
     require_writable(csv, html)
     with ExitStack() as stack:
         lookup = Lookup(lambda: stack.enter_context(_fleet(cluster)))
         comparison = compare_results(*lookup.pair(a, b))
         trend = lookup.trend(comparison.a, comparison.b) if html else []
+        ours, theirs = lookup.answers(comparison.a), lookup.answers(comparison.b)
+    quality = compare_answers(ours, theirs) if ours and theirs else None
     if json:
-        print_json(comparison.model_dump(mode="json"))
+        print_json(
+            comparison.model_dump(mode="json") | {"quality": quality and quality.model_dump(mode="json")}
+        )
     else:
-        _show(comparison)
+        _show(comparison, quality)
+    if bool(ours) != bool(theirs):
+        lacking = comparison.labels.b if ours else comparison.labels.a
+        print_warning(
+            f"{lacking}: no answers are stored; `preheat eval` takes those of a release that serves"
+        )
     for warning in comparison.warnings:
         print_warning(warning)
     if csv:
@@ -53,7 +67,8 @@ def compare(
     if html:
         from preheat.bench.report import comparison_report
 
-        write_file(html, comparison_report(comparison, trend))
+        answers = [text("h2", "Answers"), *parts_of(quality, "h3", *comparison.sides)] if quality else []
+        write_file(html, comparison_report(comparison, trend, answers))
 
 
 def _fleet(name: str) -> Fleet:
@@ -62,13 +77,13 @@ def _fleet(name: str) -> Fleet:
     return connect(name)
 
 
-def _show(comparison: Comparison) -> None:
+def _show(comparison: Comparison, quality: Findings | None) -> None:
     for label, result in comparison.sides.items():
         verdict = f" ({result.verdict.outcome})" if result.verdict else ""
         dataset = f", {result.settings.dataset} dataset" if result.points else ""
         out.print(printable(f"{label}: {result.subject.name}{verdict}{dataset}"))
     print_changes(comparison)
-    out.print()
+    print_findings(quality or Findings(), *comparison.sides, examples=2)
     if comparison.differences:
         print_grid(differences_grid(comparison))
     else:

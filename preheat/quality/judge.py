@@ -23,7 +23,7 @@ ABILITIES = {
 _LEEWAY = {"chat": 3.0, "long": 3.0}
 _NOISE_WEIGHT = 2.0
 # A fault such as a race makes a release differ from itself, and must not excuse it.
-_MOST_OWN_NOISE = 0.05
+_MOST_OWN_NOISE = 0.1
 # What one odd position may add. In text, a near tie between two words counts in full.
 _ODD_POSITION, _ODD_WORDS = 0.1, 2.0
 _SLIPS = 0.25
@@ -79,7 +79,8 @@ def drifts_of(evaluation: Evaluation, reference: Evaluation, settings: Quality) 
     distances = pooled(_pairs(evaluation, reference))
     for group in get_args(Group):
         if (found := distances.get(group)) and found.positions:
-            noise = max(_noise(reference, group), min(_noise(evaluation, group), _MOST_OWN_NOISE))
+            trusted = _noise(reference, group)
+            noise = (trusted + max(trusted, min(_noise(evaluation, group), _MOST_OWN_NOISE))) / 2
             odd = 0 if group == "vectors" else _ODD_WORDS if found.from_text else _ODD_POSITION
             limit = settings.max_drift * _LEEWAY.get(group, 1) + _NOISE_WEIGHT * noise + odd / found.positions
             yield Drift(

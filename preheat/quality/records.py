@@ -78,17 +78,20 @@ class Example(Record):
     why: str
 
 
-class Verdict(Record):
+class Findings(Record):
+    drifts: tuple[Drift, ...] = ()
+    scores: tuple[Score, ...] = ()
+    worst: tuple[Example, ...] = ()
+
+
+class Verdict(Findings):
     outcome: Literal["reference", "passed", "inconclusive", "breached", "skipped"]
     reason: str
     compared_with: str | None = None
     """The release that was the reference."""
-    drifts: tuple[Drift, ...] = ()
-    scores: tuple[Score, ...] = ()
     breaches: tuple[Breach, ...] = ()
     changes: tuple[Breach, ...] = ()
     """What would have been a breach, had the operator not changed the recipe or accepted it."""
-    worst: tuple[Example, ...] = ()
     warnings: tuple[str, ...] = ()
 
     @property

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from preheat.bench.page import page, table, text, warnings
 from preheat.bench.tables import Grid
-from preheat.quality.records import Verdict
+from preheat.quality.records import Findings, Verdict
 from preheat.quality.tables import drift_grid, lines_of, scores_grid
 
 _KEY = (
@@ -20,17 +20,17 @@ def quality_report(name: str, verdict: Verdict) -> str:
     said = [each.message for each in (*verdict.breaches, *verdict.changes)]
     parts = [text("p", f"Verdict: {verdict.outcome}; {verdict.reason}.{against}")]
     parts += warnings([*(said if len(said) > 1 else ()), *verdict.warnings])
-    return page(f"Answers of {name}", [*parts, *verdict_parts(verdict, "h2")])
+    return page(f"Answers of {name}", [*parts, *parts_of(verdict, "h2")])
 
 
-def verdict_parts(verdict: Verdict, heading: str, *names: str) -> Iterator[str]:
+def parts_of(findings: Findings, heading: str, *names: str) -> Iterator[str]:
     """`names` are those of the two sides."""
-    if verdict.drifts:
-        yield from (text(heading, "Drift"), table(drift_grid(verdict)), text("p", _KEY))
-    if verdict.scores:
-        yield from (text(heading, "Abilities"), table(scores_grid(verdict, *names)))
-    if verdict.worst:
+    if findings.drifts:
+        yield from (text(heading, "Drift"), table(drift_grid(findings)), text("p", _KEY))
+    if findings.scores:
+        yield from (text(heading, "Abilities"), table(scores_grid(findings, *names)))
+    if findings.worst:
         yield text(heading, "The worst prompts")
-    for example in verdict.worst:
+    for example in findings.worst:
         asked, *answers = lines_of(example, *names)
         yield table(Grid(asked, (*answers, ("", f"This {example.why}.")), text_columns=2)) + "<br>"

@@ -19,6 +19,7 @@ _MEANT = re.compile(r"think|thought|box|response|solution", re.IGNORECASE)
 _BARE_CALL = re.compile(r'\W*(?:json\W*)?"name"\s*:\s*"\w+"\s*,\s*"(?:arguments|parameters)"')
 _RULE = re.compile(r"[-=_*#~+|:\u2500-\u257f]{3,}")
 _WORD = re.compile(r"[^\W\d_]+")
+_SYLLABLE = re.compile(r"(?!(?:a[nst]?|b[ey]|[dgnst]o|[hmw]e|i[fnst]|o[fnr]|up|us|my)$)[a-z]{1,2}")
 # Scripts that put spaces between words. The others run into Latin names as a matter of course, and Greek
 # letters are symbols.
 _SPACED = {"LATIN", "CYRILLIC", "ARABIC", "HEBREW", "ARMENIAN", "GEORGIAN", "DEVANAGARI", "BENGALI", "TAMIL"}
@@ -95,5 +96,5 @@ def _is_fragments(text: str) -> bool:
     if len(packed) >= 16 and readable < len(packed) / 4:
         return True
     # Letters and syllables adrift. In a formula they stand between operators.
-    adrift = sum(len(word) <= 2 and word.isascii() and word.islower() for word in words)
-    return len(words) >= 10 and adrift >= 0.85 * len(words) and not re.search(r"[=+*/<>^\d]", text)
+    adrift = sum(bool(_SYLLABLE.fullmatch(word)) for word in words)
+    return len(words) >= 10 and adrift >= 0.7 * len(words) and not re.search(r"[=+*/<>^\d]", text)

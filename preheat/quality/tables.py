@@ -1,4 +1,4 @@
-"""A verdict as rows and sentences, for the terminal, the HTML report and Prefect's artifacts alike."""
+"""Findings as rows and sentences, for the terminal, the HTML report and Prefect's artifacts alike."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from preheat.bench.tables import Grid
 from preheat.quality.judge import ABILITIES, GROUPS
-from preheat.quality.records import Example, Score, Verdict
+from preheat.quality.records import Example, Findings, Score
 
 _IN_AN_ERROR = 3
 _LONGEST = 160
 
 
-def drift_grid(verdict: Verdict) -> Grid:
+def drift_grid(findings: Findings) -> Grid:
     rows = tuple(
         (
             GROUPS[each.group],
@@ -20,20 +20,20 @@ def drift_grid(verdict: Verdict) -> Grid:
             *(f"{n:.3f}" for n in (each.drift, each.limit, each.noise)),
             str(each.positions),
         )
-        for each in verdict.drifts
+        for each in findings.drifts
     )
     return Grid(("prompts", "taken from", "drift", "limit", "noise", "positions"), rows, text_columns=2)
 
 
-def scores_grid(verdict: Verdict, before: str = "reference", now: str = "right") -> Grid:
-    compared = any(each.reference is not None for each in verdict.scores)
+def scores_grid(findings: Findings, before: str = "reference", now: str = "right") -> Grid:
+    compared = any(each.reference is not None for each in findings.scores)
 
     def row(score: Score) -> tuple[str, ...]:
         counts = (score.reference, score.right) if compared else (score.right,)
         return (ABILITIES[score.ability], *("-" if n is None else f"{n} of {score.asked}" for n in counts))
 
     return Grid(
-        ("ability", *([before] if compared else []), now), tuple(map(row, verdict.scores)), text_columns=1
+        ("ability", *([before] if compared else []), now), tuple(map(row, findings.scores)), text_columns=1
     )
 
 
@@ -48,7 +48,7 @@ def lines_of(example: Example, before: str = "reference", now: str = "answer") -
     yield now, example.answer
 
 
-def examples_in_words(verdict: Verdict, count: int = _IN_AN_ERROR, *names: str) -> str:
+def examples_in_words(findings: Findings, count: int = _IN_AN_ERROR, *names: str) -> str:
     """`names` are those of the two sides."""
 
     def told(example: Example) -> str:
@@ -57,7 +57,7 @@ def examples_in_words(verdict: Verdict, count: int = _IN_AN_ERROR, *names: str) 
         said = [f"{name + ':':<{width}}{_clipped(text)!r}" for name, text in lines]
         return "\n".join([*said, f"{'':<{width}}This {example.why}."])
 
-    return "\n\n".join(map(told, verdict.worst[:count]))
+    return "\n\n".join(map(told, findings.worst[:count]))
 
 
 def _clipped(text: str) -> str:

@@ -79,6 +79,15 @@ def _pattern(text: str) -> str:
     return text
 
 
+def _require_schema(schema: Any) -> None:
+    import jsonschema  # It takes a tenth of a second, and every command reads recipes.
+
+    try:
+        jsonschema.Draft202012Validator.check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"a tool's `parameters` are not a JSON schema: {error.message}") from None
+
+
 class Case(Table):
     """One line of the operator's file."""
 
@@ -104,6 +113,8 @@ class Case(Table):
             raise ValueError("`documents` takes two or more texts, which are ranked for a `prompt`")
         if not all(isinstance(tool.get("function"), dict) for tool in self.tools):
             raise ValueError('each of `tools` should be {"type": "function", "function": {...}}')
+        for tool in self.tools:
+            _require_schema(tool["function"].get("parameters", {}))
         if self.tool and self.tool not in (tool["function"].get("name") for tool in self.tools):
             raise ValueError(f"`tool` is {self.tool!r}, which is not among the case's `tools`")
         return self

@@ -63,7 +63,7 @@ class Site:
     def serving(self, watch="24h", supervise="24h", **keys):
         service = {"recipe": str(self.recipe), "cluster": str(self.cluster), "nodes": ["n1", "n2"]}
         service |= {"watch": watch, "supervise": supervise}
-        service |= dict.fromkeys(("benchmark", "prefetch", "prune"), LEAP_DAY)
+        service |= dict.fromkeys(("benchmark", "eval", "prefetch", "prune"), LEAP_DAY)
         config = {key: value for key, value in (self.config | keys).items() if value is not None}
         return self.serve.using({"services": [service], **config})
 
@@ -243,6 +243,7 @@ def test_the_chores_run_as_their_schedules_would_start_them(quiet):
         assert runs.ended(runs.start(name))["state_name"] == "Completed"
     small = {"concurrency": [1], "input_len": [8], "output_len": [4]}
     assert runs.ended(runs.start(f"benchmark/chat@{quiet.name}", **small))["state_name"] == "Completed"
+    assert runs.ended(runs.start(f"evaluate/chat@{quiet.name}"))["state_name"] == "Completed"
 
 
 def test_a_new_digest_is_prefetched_at_once_and_waits_for_the_window(quiet):

@@ -15,11 +15,14 @@ from preheat.bench.records import Result, Subject
 from preheat.errors import InputError
 from preheat.gates.benchmark.subject import planned_subject, recipe_digest, subject_of
 from preheat.nodes.fleet import Fleet
+from preheat.nodes.node import Node
 from preheat.planning.planner import make_plan
+from preheat.quality.records import Evaluation
 from preheat.spec.catalogue import catalogue
 from preheat.spec.gates import Benchmark
 from preheat.spec.sources import load_recipe
 from preheat.state.benchmarks import latest_by_release, stored_results, trend_of
+from preheat.state.evaluations import stored_evaluations
 from preheat.state.replicas import refuse_a_replica, service_of
 from preheat.state.survey import Survey, survey
 
@@ -31,17 +34,21 @@ class Lookup:
 
     def __init__(self, open_fleet: Callable[[], Fleet]) -> None:
         self._open_fleet = open_fleet
+        self._evaluated: dict[str, dict[str | None, Evaluation]] = {}
 
     def pair(self, first: str, second: str | None) -> tuple[Result, Result]:
         if second is not None:
-            a, b = self._candidates(first), self._candidates(second)
+            a, b = (_timed_first(self._candidates(name)) for name in (first, second))
             # The newest two that measured the same thing, before the newest two.
             matches = ((one, other) for other in reversed(b) for one in reversed(a) if comparable(one, other))
             return next(matches, (a[-1], b[-1]))
         if os.path.isfile(first):
             raise InputError(f"{first} is one side of a comparison; name the other too")
         results = self._results(self._survey.known(first).service)
-        releases = [str(result.subject.release) for result in latest_by_release(results)]
+        every = latest_by_release(results)
+        # One that the quality gate turned away never reached the benchmark.
+        judged = [result for result in every if result.points or self._was_turned_away(result)]
+        releases = [str(result.subject.release) for result in (judged if len(judged) > 1 else every)]
         if len(releases) < 2:
             raise InputError(
                 f"a comparison needs two measured releases, and {first} has {len(releases)}",
@@ -54,6 +61,16 @@ class Lookup:
             return []
         return trend_of(self._results(b.subject.service), b)
 
+    def answers(self, result: Result) -> Evaluation | None:
+        """The latest of its release. Two files are compared with no cluster, and so with no answers."""
+        service = result.subject.service
+        known = "_fleet" in self.__dict__ and service
+        return self._evaluations(str(service)).get(result.subject.release) if known else None
+
+    def _was_turned_away(self, result: Result) -> bool:
+        evaluation = self.answers(result)
+        return bool(evaluation and evaluation.verdict and evaluation.verdict.breaches)
+
     @cached_property
     def _fleet(self) -> Fleet:
         return self._open_fleet()
@@ -63,9 +80,22 @@ class Lookup:
         return survey(self._fleet)
 
     def _results(self, service: str) -> list[Result]:
+        """With an empty one for each release of which only the answers are known."""
         refuse_a_replica(self._survey, service)
-        names = [name for name in self._fleet.cluster.node_names if name not in self._survey.unreachable]
-        return stored_results(self._fleet.nodes(names), service)
+        results = stored_results(self._nodes, service)
+        timed = {result.subject.release for result in results}
+        others = (each for release, each in self._evaluations(service).items() if release not in timed)
+        return sorted([*results, *map(_untimed, others)], key=lambda result: result.measured_at)
+
+    def _evaluations(self, service: str) -> dict[str | None, Evaluation]:
+        if service not in self._evaluated:
+            stored = stored_evaluations(self._nodes, service, "latest")
+            self._evaluated[service] = {each.subject.release: each for each in stored}
+        return self._evaluated[service]
+
+    @property
+    def _nodes(self) -> list[Node]:
+        return [node for node in self._fleet.nodes() if node.name not in self._survey.unreachable]
 
     def _candidates(self, name: str) -> list[Result]:
         if name.lower().endswith(".json"):
@@ -117,6 +147,17 @@ def _unmeasured(subject: Subject) -> Result:
     return Result(
         measured_at=datetime.now(UTC), subject=subject, settings=Benchmark(), points=(), warnings=(warning,)
     )
+
+
+def _untimed(evaluation: Evaluation) -> Result:
+    verdict = evaluation.verdict
+    why = f", as its answers failed: {verdict.reason}" if verdict and verdict.breaches else ""
+    said = {"measured_at": evaluation.measured_at, "warnings": (f"it has no benchmark{why}",)}
+    return _unmeasured(evaluation.subject).model_copy(update=said)
+
+
+def _timed_first(results: list[Result]) -> list[Result]:
+    return [result for result in results if result.points] or results
 
 
 def _read_file(path: Path) -> Result:

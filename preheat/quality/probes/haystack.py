@@ -35,13 +35,13 @@ def diary(tokens: int) -> list[str]:
     return sentences
 
 
-def haystack(length: int) -> list[Probe]:
+def haystack(length: int, sanity: bool) -> list[Probe]:
     """An open question, then one for each fact. They share the document, which a prefix cache reads once."""
     sentences, dice = diary(length - _ROOM), Dice(length + 1)
     codes = {lock: str(dice.number(1000, 9999)) for lock in _HIDDEN.values()}
     for depth, lock in _HIDDEN.items():
         sentences.insert(int(depth * len(sentences)), f"The code of the {lock} is {codes[lock]}.")
-    document, panel = " ".join(sentences), f"{length:,}-token"
+    document, panel = " ".join(sentences), f"{length:,}-token" if sanity else None
 
     def asking(question: str, max_tokens: int) -> functools.partial[Probe]:
         title = f"(a diary of about {length:,} tokens) {question}"

@@ -63,7 +63,7 @@ def _generating(number: int, traits: Traits, longest: int) -> Iterator[Batch]:
         yield from (Batch((probe,), "tools") for probe in _share(tool_calls(), number))
     for length in LENGTHS[number : number + 1 if number + 1 < _ROUNDS else None]:
         if length <= longest:
-            opening, *facts = haystack(length)
+            opening, *facts = haystack(length, sanity=traits.chats)
             yield Batch((opening,), "long")
             yield from (Batch((fact,), "cached") for fact in facts)
             yield Batch((opening,), "cached", again=True)

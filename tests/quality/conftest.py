@@ -1,0 +1,1 @@
+from tests.bench.conftest import fleet, loaded, node, scripted, serve  # noqa: F401
