@@ -121,6 +121,7 @@ class _LlamaCpp(Engine):
     ignore_eos = True
     # Random tokens can draw a reply that is not UTF-8, and it fails such a request.
     token_prompts = False
+    default_template = ("/props", "{%- for message in messages -%}\n  {{- '<|im_start|>' + message.role")
     flush_path = None
     keeps_to_a_part = True
     share_of_free_memory = "fit-target"

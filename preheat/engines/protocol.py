@@ -168,6 +168,8 @@ class Engine(Protocol):
     token_prompts: bool
     openai_logprobs: bool = True
     """False if both routes take chat's fields for them, and a reply does not say which token was chosen."""
+    default_template: tuple[str, str] | None = None
+    """A path that gives the `chat_template`, and how the one begins that a model with none is given."""
     flush_path: str | None
     """A POST here empties the prefix cache."""
     vocabulary: Vocabulary = Vocabulary(borrows=("vllm", "sglang"))

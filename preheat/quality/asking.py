@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -32,7 +33,7 @@ class Asker:
         self._completes = True
         self._reasons = False
         self._settled: set[str] = set()
-        self.chats = True
+        self.chats = not _has_default_template(endpoint)
 
     def ask(self, probe: Probe, timeout: float) -> tuple[Answer, Reply]:
         answer = self._send(probe, timeout)
@@ -95,6 +96,16 @@ class Asker:
             flaw = garbling(said) or leaked or guessing(positions)
         right = _is_right(probe, answer) if probe.ability else None
         return probe.reply(self._endpoint.scrub(said)[:_KEPT], right, flaw, positions=positions)
+
+
+def _has_default_template(endpoint: Endpoint) -> bool:
+    """A base model then answers chat by echoing markers that it has never seen."""
+    known = engine_named(endpoint.engine).default_template if endpoint.engine else None
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+        return bool(
+            known and json.loads(endpoint.get(known[0])["body"])["chat_template"].startswith(known[1])
+        )
+    return False
 
 
 def _is_right(probe: Probe, answer: Answer) -> bool:

@@ -19,8 +19,8 @@ ABILITIES = {
     "ranking": "rankings",
     "cases": "own cases",
 }
-# Some chat templates hold today's date, which moves every answer a little.
-_LEEWAY = {"chat": 3.0, "long": 3.0}
+# Some chat templates hold today's date, which moves every answer a little. Long prompts are chat too.
+_LEEWAY = {"chat": 2.0, "long": 2.0}
 _NOISE_WEIGHT = 2.0
 # A fault such as a race makes a release differ from itself, and must not excuse it.
 _MOST_OWN_NOISE = 0.1

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.timeout(2 * PATIENCE)
 MODEL = vllm_image.SMALL_MODEL
 KEY = "marker-key-5e9a"
 SECRETS = {"PREHEAT_API_KEY": KEY}
+QUALITY = {"enabled": True, "time_limit": 20}
 SWEEP = {"enabled": True, "concurrency": [2], "input_len": [16], "output_len": [8], "requests": 4}
 
 
@@ -63,7 +64,12 @@ def sglang(lab, prefect_server, unavailable):
 @pytest.fixture(scope="module")
 def report(sglang):
     """Of the deploy with tensor parallel 2. The lab's Hub has no ShareGPT for the benchmark."""
-    return sglang.deploy_with(benchmark=SWEEP | {"tool": "engine"}).finish(PATIENCE).expect(0).json
+    return (
+        sglang.deploy_with(benchmark=SWEEP | {"tool": "engine"}, quality=QUALITY)
+        .finish(PATIENCE)
+        .expect(0)
+        .json
+    )
 
 
 def test_tensor_parallel_across_two_nodes_answers_only_with_the_key(sglang, report):
@@ -71,6 +77,12 @@ def test_tensor_parallel_across_two_nodes_answers_only_with_the_key(sglang, repo
     assert sglang.logged("TP0] Load weight end", node=0) and sglang.logged("TP1] Load weight end", node=1)
     assert sglang.logged(KEY), "SGLang logs its key, which preheat must then hide"
     sglang.assert_guarded()
+
+
+def test_its_answers_are_sound_and_come_with_log_probabilities(report):
+    verdict = report["quality"]["verdict"]
+    assert verdict["outcome"] == "reference"
+    assert "log-probabilities" not in str(verdict["warnings"])
 
 
 def test_its_own_benchmark_runs_without_its_dataset(report):
@@ -139,6 +151,7 @@ def test_prefill_and_decode_pass_the_kv_cache_between_nodes_behind_the_router(sg
         env={"MC_FORCE_TCP": "1"},
         boot={"rehearse": False},
         benchmark=SWEEP,
+        quality=QUALITY,
     )
 
     [point] = run.finish(PATIENCE).expect(0).json["benchmark"]["result"]["points"]

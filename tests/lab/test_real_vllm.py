@@ -11,6 +11,7 @@ from tests.lab.harness.service import Service
 
 pytestmark = pytest.mark.timeout(1500)
 SWEEP = {"enabled": True, "concurrency": [1], "input_len": [16], "output_len": [8], "requests": 2}
+QUALITY = {"enabled": True, "rounds": 1, "time_limit": "20m"}
 STALE_MOD = "cd /usr/lib/python3/dist-packages/vllm && sed -i s/old/new/ moved_away.py"
 MISTAKES = [
     ({"more_args": ["--max-num-sqes", "8"]}, "Did you mean --max-num-seqs?"),
@@ -34,7 +35,7 @@ def vllm(lab, prefect_server, unavailable):
     lab.reset()
 
 
-def deploy(service, image, more_args=(), config=None, **keys):
+def deploy(service, image, more_args=(), config=None, flags=(), **keys):
     """With a `config`, the model is one that has that config.json."""
     model, hub = vllm_image.SMALL_MODEL, service.lab.hub
     commit = vllm_image.publish(hub, model)
@@ -45,7 +46,7 @@ def deploy(service, image, more_args=(), config=None, **keys):
         "env": vllm_image.ENV,
         "boot": {"rehearsal_timeout": 900} | keys.get("boot", {}),
     }
-    return service.deploy(image, model=f"{model}@{commit}", **keys).finish(1200)
+    return service.deploy(image, *flags, model=f"{model}@{commit}", **keys).finish(1200)
 
 
 def next_days(service):
@@ -91,11 +92,21 @@ def test_healthy_but_failing_its_first_request_is_rolled_back(lab, vllm):
     service.assert_restored(before)
 
 
-def test_behind_the_gateway_it_is_reached_only_through_it(lab, vllm):
+def test_behind_the_gateway_it_is_reached_only_through_it_and_the_same_image_passes_twice(lab, vllm):
     lab.reset(keep_images=True)
     service = Service(lab, "real")
     fronted = Fronted(service)
 
-    deploy(service, vllm, aliases=[ALIAS], boot={"rehearse": False}).expect(0)
+    keys = {
+        "aliases": [ALIAS],
+        "boot": {"rehearse": False},
+        "rollout": {"overlap": "never"},
+        "quality": QUALITY,
+    }
 
+    first = deploy(service, vllm, **keys).expect(0).json
     fronted.assert_only_way_in(vllm_image.SMALL_MODEL)
+    verdict = deploy(service, vllm, flags=["--force"], **keys).expect(0).json["quality"]["verdict"]
+
+    assert (verdict["outcome"], verdict["compared_with"]) == ("passed", first["release"])
+    assert {each["by"] for each in verdict["drifts"]} == {"log-probabilities"}

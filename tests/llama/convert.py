@@ -10,7 +10,7 @@ from gguf.utility import SafetensorsLocal
 _PLAIN_TEMPLATE = "{% for message in messages %}Q: {{ message['content'] }}\n{% endfor %}A: The answer is"
 
 
-def convert(snapshot, target):
+def convert(snapshot, target, template=True):
     config = json.loads((snapshot / "config.json").read_text())
     writer = gguf.GGUFWriter(target, config["model_type"])
     describe = {"llama": _llama, "gpt2": _gpt2, "bert": _bert}[config["model_type"]]
@@ -22,6 +22,8 @@ def convert(snapshot, target):
         name = names.get_name(theirs, try_suffixes=(".weight", ".bias"))
         exact = tensor.ndim == 1 or name.startswith(("position_embd", "token_types"))
         writer.add_tensor(name, numpy.ascontiguousarray(tensor, numpy.float32 if exact else numpy.float16))
+    if not template:
+        del writer.kv_data[0]["tokenizer.chat_template"]
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

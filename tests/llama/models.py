@@ -18,7 +18,7 @@ from tests.standin.repos import folder_files
 CHAT = ("HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2")
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-_NEEDED = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+NEEDED = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
 
 
 def require_llama_cpp():
@@ -35,6 +35,14 @@ def chat_repo():
         return _repo(CHAT[1], _quantize)
 
 
+def instruct_repo():
+    """For tests that the stand-by model cannot serve: it has no RoPE, and was not trained to chat."""
+    try:
+        return _repo(CHAT[0], _quantize)
+    except (errors.HfHubHTTPError, errors.EntryNotFoundError):
+        pytest.skip(f"the Hub's mirror lacks {CHAT[0]}")
+
+
 def embedder_repo():
     return _repo(EMBEDDER)
 
@@ -47,7 +55,7 @@ def reranker_repo():
 def _repo(model, derive=None):
     folder = cache_folder() / f"gguf-{model.replace('/', '--')}"
     if not folder.is_dir():
-        snapshot = Path(snapshot_download(model, allow_patterns=_NEEDED))
+        snapshot = Path(snapshot_download(model, allow_patterns=NEEDED))
         with tempfile.TemporaryDirectory(dir=cache_folder()) as scratch:
             (made := Path(scratch, "repo")).mkdir()
             convert(snapshot, made / "model-F16.gguf")

@@ -15,7 +15,7 @@ ALL = "1" * 24
         ({}, {"drift": 0.015}, {}, []),
         ({}, {"drift": 0.03}, {}, ["drift text"]),
         ({}, {"drift": 0.03}, {"max_drift": 0.05}, []),
-        ({}, {"drift": 0.05, "group": "chat"}, {}, []),
+        ({}, {"drift": 0.035, "group": "chat"}, {}, []),
         ({}, {"drift": 0.07, "group": "long"}, {}, ["drift long"]),
         ({"noise": 0.1}, {"drift": 0.2}, {}, []),
         ({}, {"drift": 0.05, "noise": 0.04}, {}, []),
