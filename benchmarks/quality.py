@@ -48,7 +48,7 @@ def main():
     options, files = parser.parse_args(), instruct_repo()
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         folder = Path(scratch)
-        os.environ["PREHEAT_HOME"] = str(folder / "home")
+        os.environ.update(PREHEAT_HOME=str(folder / "home"), PREHEAT_SERVER_PORT="0")
         site = stack.enter_context(gateway_site(folder, nodes=1, gateway=None))
         stack.callback(stop_server)
         (folder / "bare.jinja").write_text(BARE)
