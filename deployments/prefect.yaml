@@ -34,6 +34,8 @@ deployments:
   - <<: *on-the-pool
     entrypoint: preheat.flows.evaluate.evaluate
   - <<: *on-the-pool
+    entrypoint: preheat.flows.tune.tune
+  - <<: *on-the-pool
     entrypoint: preheat.flows.prune.prune
   - <<: *on-the-pool
     entrypoint: preheat.flows.watch.watch

@@ -35,7 +35,7 @@ class Healer:
     def tend_all(self) -> State[str]:
         """One replica's trouble keeps no other from being healed. The round ends as the worst did."""
         try:
-            first = check_service(self.run.fleet, self.this.service, self.nodes)
+            first = self._after_searches(check_service(self.run.fleet, self.this.service, self.nodes))
         except PreheatError as error:
             return self.this.badly("Unchecked", error, "unreachable")
         steps: list[Callable[[], State[str] | None]] = [lambda: self._tend(first)]
@@ -53,6 +53,15 @@ class Healer:
         if failures:
             raise failures[0]
         return max(filter(None, endings), key=lambda ending: (ending.is_failed(), ending.name == "Healed"))
+
+    def _after_searches(self, found: Check) -> Check:
+        if not (self.heal and found.abandoned):
+            return found
+        from preheat.tasks.restoring import clear_search
+
+        for search in found.abandoned:
+            clear_search(self.run, search, self.this.service)
+        return check_service(self.run.fleet, self.this.service, self.nodes)
 
     def _tend_replica(self, name: str) -> State[str]:
         found = check_service(self.run.fleet, name, None)

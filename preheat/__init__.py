@@ -21,12 +21,14 @@ if TYPE_CHECKING:
     from preheat.flows.start import start
     from preheat.flows.stop import stop
     from preheat.flows.supervise import supervise
+    from preheat.flows.tune import tune
     from preheat.flows.watch import watch
     from preheat.gateway.keys import Key
     from preheat.gateway.status import GatewayStatus
     from preheat.planning.plan import Plan
     from preheat.planning.planner import make_plan
     from preheat.rollout.outcome import Failure, Outcome, RunFailed
+    from preheat.rollout.tuned import Tuned
     from preheat.server.connecting import history, status
     from preheat.server.gateway import (
         add_key,
@@ -56,6 +58,7 @@ __all__ = [
     "Refused",
     "RunFailed",
     "Status",
+    "Tuned",
     "add_key",
     "benchmark",
     "deploy",
@@ -77,6 +80,7 @@ __all__ = [
     "stop",
     "stop_gateway",
     "supervise",
+    "tune",
     "watch",
 ]
 
@@ -87,6 +91,7 @@ _HOMES = {
     "planning.plan": ("Plan",),
     "planning.planner": ("make_plan",),
     "rollout.outcome": ("Failure", "Outcome", "RunFailed"),
+    "rollout.tuned": ("Tuned",),
     "server.connecting": ("history", "status"),
     "server.gateway": (
         "add_key",

@@ -40,6 +40,37 @@ class Listener(Protocol):
     def run_ended(self, outcome: object) -> None: ...
 
 
+# These can last, and say why.
+_TOLD_IN_FULL = ("stop", "health")
+
+
+@dataclass(frozen=True)
+class Folded:
+    """Tells of the stages whose names begin with `prefix` as one, so that many trials stay readable."""
+
+    whole: Listener
+    prefix: str
+
+    def run_began(self, url: str) -> None:
+        pass
+
+    def stage_began(self, stage: str, node: str | None) -> None:
+        if (own := stage.removeprefix(self.prefix)) not in _TOLD_IN_FULL:
+            self.whole.stage_progressed(self.prefix.strip(), None, Progress(own))
+
+    def stage_progressed(self, stage: str, node: str | None, progress: Progress) -> None:
+        own = stage.removeprefix(self.prefix)
+        # A failed attempt is told with the trial's result.
+        if own != "boot" if progress.warning else own in _TOLD_IN_FULL:
+            self.whole.stage_progressed(self.prefix.strip(), None, progress)
+
+    def stage_ended(self, stage: str, node: str | None, seconds: float, ok: bool) -> None:
+        pass
+
+    def run_ended(self, outcome: object) -> None:
+        pass
+
+
 listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 

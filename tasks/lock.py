@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from preheat.errors import PreheatError
+from preheat.planning.allocation import Allocation
 from preheat.planning.plan import Plan
 from preheat.progress import Progress
 from preheat.rollout.switch import Switch
 from preheat.state.hold import Choose, Hold
 from preheat.state.replicas import refuse_a_replica
+from preheat.state.survey import Survey
+from preheat.state.trials import abandoned_searches
 from preheat.tasks.defining import stage_task
+from preheat.tasks.restoring import clear_search
 from preheat.tasks.run import Run
+
+
+class _SearchesLeft(Exception):
+    def __init__(self, searches: set[str]) -> None:
+        self.searches = searches
 
 
 @stage_task("lock")
@@ -30,12 +39,38 @@ def locked(
     first = Hold(run.fleet, service or run.service or "", doing, run.reporter("lock"))
     try:
         hold = first if replica in (None, first.service) else first.replica(str(replica))
-        lock(run, hold, choose)
+        _lock_after_searches(run, hold, choose, first.service, stopping=doing == "stop")
         refuse_a_replica(hold.surveyed, first.service)
         yield hold
     finally:
         with contextlib.suppress(PreheatError):
             first.release()
+
+
+def _lock_after_searches(run: Run, hold: Hold, choose: Choose, service: str, stopping: bool) -> None:
+    """The trials of a search that was killed go first. It costs a run no look at the nodes of its own."""
+    cleared: set[str] = set()
+
+    def clear_then_choose(surveyed: Survey) -> Sequence[str] | Allocation:
+        if searches := set(abandoned_searches(surveyed, service)) - cleared:
+            raise _SearchesLeft(searches)
+        return choose(surveyed)
+
+    @stage_task("lock")
+    def take() -> set[str]:
+        with run.timed("lock") as report:
+            try:
+                hold.take(clear_then_choose)
+            except _SearchesLeft as left:
+                return left.searches
+            report(Progress(", ".join(node.name for node in hold.nodes)))
+            return set()
+
+    while searches := take():
+        hold.release()
+        cleared |= searches
+        for search in sorted(searches):
+            clear_search(run, search, None if stopping else service)
 
 
 @stage_task("recover")

@@ -20,6 +20,7 @@ from preheat.tasks.timeline import Timeline
 
 _BAR_WIDTH = 40
 _PATIENCE = 5.0
+_TOO_LARGE_FOR_AN_EVENT = {"warmup", "quality", "benchmark", "warnings", "removed"}
 
 
 def publish_plan(plan: Plan) -> None:
@@ -68,9 +69,7 @@ def publish_outcome(outcome: Outcome, timeline: Timeline) -> None:
         },
         payload={
             "message": outcome.sentence,
-            **outcome.model_dump(
-                mode="json", exclude={"warmup", "quality", "benchmark", "warnings", "removed"}
-            ),
+            **outcome.model_dump(mode="json", include=Outcome.model_fields.keys() - _TOO_LARGE_FOR_AN_EVENT),
         },
     )
 

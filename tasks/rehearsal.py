@@ -30,14 +30,15 @@ def _rehearse(run: Run, node: str, rehearser: Rehearser, refusals: list[Problem]
             raise _refusal(definite)
 
 
-def rehearse(run: Run, hold: Hold, change: Change) -> None:
+def rehearse(run: Run, hold: Hold, change: Change, *, flags: bool = False) -> None:
+    """With `flags`, they are tried even if the change stops nothing."""
     surveyed, old = hold.surveyed, hold.state().serving
     running = {unit.service for unit in surveyed.units if unit.running}
     rehearser = Rehearser(
         change.target,
         serving=old if old and surveyed.runs(old) else None,
-        stops_something=not change.beside
-        and bool(change.foreign or running & {hold.service, *change.displaced}),
+        stops_something=flags
+        or (not change.beside and bool(change.foreign or running & {hold.service, *change.displaced})),
         explain=start_hint,
     )
     refusals: list[Problem] = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
@@ -56,6 +57,20 @@ class Run:
             yield
         finally:
             self.prefix = before
+
+    def part(self, title: str) -> Run:
+        """For work that goes on beside other work. Its stages show as the progress of the stage `title`."""
+        part = copy.copy(self)
+        part.prefix, part.fleet = f"{self.prefix}{title} ", self.fleet.until_restart()
+        part.timeline = Timeline()
+        part._listener = self._listener and progress.Folded(self._listener, part.prefix)
+        return part
+
+    def unseen(self, title: str) -> Run:
+        """For checks that have been shown once already. Only Prefect's log tells of them."""
+        part = self.part(title)
+        part._listener, part.warnings = None, []
+        return part
 
     def reporter(self, stage: str, node: str | None = None) -> Report:
         """For work that is not timed as a stage of its own."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 from preheat.gates.protocol import Gate
 from preheat.progress import Progress
@@ -40,6 +40,15 @@ def carry_out(run: Run, switch: Switch, change: Change, gates: Sequence[Gate]) -
         "overlapped": overlapped
     }
     return run.conclude(cast(Ending, event.outcome), boot.release, **told, **results)
+
+
+def try_out(run: Run, switch: Switch, change: Change, gates: Sequence[Gate]) -> dict[str, Any]:
+    """For a trial, the path ends before the record and the route. Returns what each gate found."""
+    boot = stop_old(run, switch, change)
+    try:
+        return bring_up(run, boot, gates)
+    finally:
+        switch.end_trial(run.reporter("stop"))
 
 
 def stop_old(run: Run, switch: Switch, change: Change) -> BootAttempts:

@@ -62,7 +62,7 @@ def deploy(
     if detach:
         return _detach(loaded, cluster, choices, json)
     outcome = run_flow(
-        "deploy", recipe=_whole(recipe), cluster=_whole(cluster), image=image, set=set, env=env, **choices
+        "deploy", recipe=whole(recipe), cluster=whole(cluster), image=image, set=set, env=env, **choices
     )
     return report_outcome(outcome, cluster, json)
 
@@ -84,8 +84,8 @@ def prefetch(
     _checked_early(load_recipe(recipe, sets=set or (), image=image), cluster, name, nodes)
     outcome = run_flow(
         "prefetch",
-        recipe=_whole(recipe),
-        cluster=_whole(cluster),
+        recipe=whole(recipe),
+        cluster=whole(cluster),
         service=name,
         nodes=options.node_names(nodes),
         image=image,
@@ -121,7 +121,7 @@ def _ask_about_a_rejected_image(request: Request, cluster: str) -> None:
         raise Refused(f"{request.name} was left as it is", stage="pins", hint=KEEP_IMAGE)
 
 
-def _whole(ref: str) -> str:
+def whole(ref: str) -> str:
     """A run's parameters should mean the same in any working folder."""
     is_file = ref != "local" and (os.path.isfile(ref) or os.path.isfile(os.path.join(ref, "recipe.toml")))
     return os.path.abspath(ref) if is_file else ref

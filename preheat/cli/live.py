@@ -130,7 +130,7 @@ class Display:
             return
         mark = ("✓ ", "green") if ok else ("✗ ", "red")
         # A later replica's stages start with its name.
-        is_news = stage.rpartition(" ")[2] in _ENDS_WITH_NEWS or not ok
+        is_news = stage.rpartition(" ")[2] in _ENDS_WITH_NEWS or stage.startswith("trial ") or not ok
         err.print(
             Text.assemble(
                 mark,

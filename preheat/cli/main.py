@@ -31,6 +31,7 @@ _COMMANDS = {
         "doctor": ("doctor:doctor", "Report every problem that would stop a deploy."),
         "prefetch": ("deploying:prefetch", "Put a recipe's weights and image on its nodes."),
         "deploy": ("deploying:deploy", "Put a recipe into service, or leave the previous release serving."),
+        "tune": ("tune:tune", "Find a recipe's fastest flags, by trying them on your own nodes."),
     },
     "Operate": {
         "status": ("status:status", "Show each service and its ranks."),

@@ -44,6 +44,7 @@ _HEADLINES = {
     "failed": "{service} failed",
     "pruned": "pruned",
     "evaluated": "{service} is evaluated",
+    "tuned": "the search is over, and nothing was deployed",
 }
 
 
@@ -105,8 +106,8 @@ def report_outcome(outcome: Outcome, cluster: str, json: bool, doing: str = "run
     console = err if json or outcome.exit_code else out
     headline = _HEADLINES[outcome.outcome].format(service=outcome.service)
     if outcome.exit_code == 3:
-        headline += ", and is DOWN"
-    elif outcome.outcome == "failed" and (outcome.release or doing == "stop"):
+        headline = "a service is DOWN after the search" if doing == "search" else f"{headline}, and is DOWN"
+    elif outcome.outcome == "failed" and (outcome.release or doing in ("stop", "search")):
         headline = f"the {doing} failed" + (f", and {outcome.service} is serving" if outcome.release else "")
     elif outcome.exit_code and outcome.outcome == "rolled_back":
         headline = f"the change failed, and {headline}"

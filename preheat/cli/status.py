@@ -2,9 +2,10 @@
 
 from preheat.cli.options import ClusterOption, JsonOption, ServiceArgument
 from preheat.cli.output import out, print_error, print_json, print_warning, printable
-from preheat.cli.status_view import gateway_trouble, print_gateway, print_room, print_service
+from preheat.cli.status_view import gateway_trouble, print_gateway, print_room, print_search, print_service
 from preheat.server.connecting import connect
 from preheat.state.status import Status, cluster_status
+from preheat.state.trials import search_name
 
 
 def status(
@@ -34,10 +35,13 @@ def _show(found: Status, cluster: str, whole: bool) -> None:
         print_service(each, cluster)
     if not found.services:
         out.print(printable(f"Nothing is deployed on {found.cluster}."))
+    for search in found.searches:
+        print_search(search)
     if whole:
         print_room(found)
     for node in (node for node in found.nodes if node.locked_by):
         out.print(printable(f"{node.name} is locked by {node.locked_by}"))
     said = {each.service for each in found.services if each.state == "changing"}
+    said |= {search_name(each.service) for each in found.searches}
     for name in sorted(found.locks.keys() - said):
         out.print(printable(f"{name} is locked by {found.locks[name]}"))

@@ -11,6 +11,7 @@ from preheat.cli.output import command_line, out, printable
 from preheat.gateway.status import GatewayStatus
 from preheat.progress import gpus_in_words
 from preheat.state.status import NodeStatus, RankStatus, ServiceStatus, Status
+from preheat.state.status.search import SearchStatus
 
 Rows = Iterator[tuple[str, str]]
 
@@ -55,9 +56,21 @@ def print_service(service: ServiceStatus, cluster: str) -> None:
     _print_block(title, [*_facts(service), *_replicas(service), *_next_steps(service, cluster)])
 
 
+def print_search(search: SearchStatus) -> None:
+    state = ("running", "yellow") if search.run_by else ("interrupted", "bold red")
+    title = Text.assemble((printable(f"tuning {search.service}"), "bold"), "  ", state)
+    rows = [("run by", search.run_by)] if search.run_by else []
+    rows += [("trials on", ", ".join(search.nodes))]
+    rows += [("stopped", ", ".join(search.displaced))] if search.displaced else []
+    if not search.run_by:
+        rows.append(("next", "supervision or the next run removes its trials, and `preheat tune` resumes it"))
+    _print_block(title, rows)
+
+
 def print_room(found: Status) -> None:
     mixed = len({node.hardware for node in found.nodes}) > 1
     used = {rank.node for service in found.services for rank in service.ranks}
+    used |= {node for search in found.searches for node in search.nodes}
     free, parts = [], []
     for node in (node for node in found.nodes if node.reachable and not node.locked_by):
         name = f"{node.name} ({node.hardware})" if mixed else node.name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
@@ -49,6 +50,10 @@ class Fleet:
         self._renew()
         for name, node in self._nodes.items():
             node.answered, node.docker_answered = before[name].answered, before[name].docker_answered
+
+    def until_restart(self) -> Fleet:
+        """The same connections, and no later ones: work that outlives a restart can change nothing."""
+        return copy.copy(self)
 
     def _renew(self) -> None:
         self.stopping = threading.Event()

@@ -75,16 +75,19 @@ class Placing:
         names = [name for name in self.cluster.node_names if name in among and name not in self.request.avoid]
         return list(filter(self._is_alike(), names))
 
+    @property
+    def _model_node(self) -> str:
+        """The node whose type it must have, if any."""
+        first = self.surveyed.state(service_behind(self.surveyed, self.request.name))
+        if self.placed:
+            return self.placed[0].allocation.nodes[0]
+        if first.service != self.request.name and first.serving:
+            return first.serving.plan.nodes[0]
+        return self.kept[0].nodes[0] if self.kept and (self.beside or self.request.avoid) else ""
+
     def _is_alike(self) -> Callable[[str], bool]:
         """Replicas, and a release and the one beside it, have one type. A moved one must suit its image."""
-        request, cluster = self.request, self.cluster
-        first = self.surveyed.state(service_behind(self.surveyed, request.name))
-        if self.placed:
-            like = self.placed[0].allocation.nodes[0]
-        elif first.service != request.name and first.serving:
-            like = first.serving.plan.nodes[0]
-        else:
-            like = self.kept[0].nodes[0] if self.kept and (self.beside or request.avoid) else ""
+        request, cluster, like = self.request, self.cluster, self._model_node
         types = {name: hardware_named(cluster.node(name).hardware) for name in cluster.node_names}
         if like not in types or not types[like].runs(request.recipe.recipe.hardware):
             return lambda _: True

@@ -22,10 +22,10 @@ from preheat.placement.deciding import Placing
 from preheat.placement.detection import detected_gpus
 from preheat.placement.remedies import how_to_make_room
 from preheat.placement.request import Request
-from preheat.planning.allocation import Allocation, is_allocating, machine_of
+from preheat.planning.allocation import Allocation, allocation_of, is_allocating, machine_of
 from preheat.planning.allocator.refusal import what_clashes
 from preheat.planning.allocator.room import Claim, Room, in_the_way_of
-from preheat.planning.listening import addressed
+from preheat.planning.listening import LOOPBACK, addressed
 from preheat.planning.planner import blaming
 from preheat.spec.cluster import Cluster
 from preheat.state.survey import Survey, require_reachable
@@ -47,6 +47,18 @@ def place(
     """
     placing = Placing(fleet.cluster, surveyed, request, keep, beside, preferred)
     return _placed(fleet, placing, _nodes(fleet, placing))
+
+
+def place_privately(fleet: Fleet, placing: Placing, ports_from: int) -> Allocation:
+    """On loopback, and on no port that a client of any recorded release may know."""
+    cluster, known = fleet.cluster, defaultdict[object, set[int]](set)
+    states = (state for state in placing.surveyed.states.values() if not state.is_trial)
+    for release in (release for state in states for release in state.releases):
+        for share in allocation_of(release.plan).shares:
+            known[machine_of(cluster, share.node)].update(share.ports)
+    nodes = replace(_nodes(fleet, placing), listening=known, ports_from=ports_from)
+    head, *rest = _clear_of_listeners(fleet, replace(placing, facts=nodes.facts), nodes).shares
+    return Allocation(shares=(head.model_copy(update={"address": LOOPBACK, "private": True}), *rest))
 
 
 def place_all(
@@ -151,7 +163,7 @@ def _clear_of_listeners(fleet: Fleet, placing: Placing, nodes: Room) -> Allocati
         (machine_of(cluster, share.node), port) for share in running_shares(surveyed) for port in share.ports
     }
     unasked = {*surveyed.unreachable, *(placing.preferred if placing.request.takeover else ())}
-    foreign: defaultdict[object, set[int]] = defaultdict(set)
+    foreign = defaultdict(set, {machine: set(ports) for machine, ports in nodes.listening.items()})
     # A switch that does not hold its node may still listen, on a machine that has other nodes.
     for share in pending_shares(surveyed, placing.request.name):
         foreign[machine_of(cluster, share.node)].update(share.ports)

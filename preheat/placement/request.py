@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from preheat.errors import InputError
+from preheat.planning.pins import Pins
 from preheat.spec.bundle import unpacked
 from preheat.spec.overrides import overridden
 from preheat.spec.sources import LoadedRecipe, cases_of, load_recipe
@@ -37,6 +38,8 @@ class Request:
     """The nodes to choose from, where `nodes` does not fix them."""
     accept_drift: bool = False
     """The release becomes the reference, however far its answers have moved."""
+    pins: Pins | None = None
+    """The image and the models' commits to take, with no look-up: those that a search measures."""
 
     @property
     def name(self) -> str:

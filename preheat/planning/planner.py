@@ -177,7 +177,7 @@ def _allocation(
 ) -> Allocation | None:
     if given is None and is_allocating(cluster):
         given = first_allocation(recipe, cluster, nodes and _chosen(recipe, cluster, nodes, facts)[1], facts)
-    if given is None or (cluster.gateway and given.shares[0].address):
+    if given is None or given.shares[0].private or (cluster.gateway and given.shares[0].address):
         return given
     return addressed(given, recipe, cluster, facts)
 

@@ -22,6 +22,8 @@ class Share(Record):
     """The memory that `gpu_memory_gb` is a part of. It is kept, so that the engine's flag stays the same."""
     address: str | None = Field(default=None, exclude_if=lambda address: address is None)
     """Behind a gateway, on the first node: the one address that the API listens on."""
+    private: bool = Field(default=False, exclude_if=lambda private: not private)
+    """No client is meant to reach it, so it keeps `address` with or without a gateway."""
 
     def common_gpus(self, other: Share) -> bool:
         if self.node != other.node:

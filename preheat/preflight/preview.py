@@ -53,14 +53,16 @@ class Preview:
         self.inspections = inspected(fleet, self._nodes)
         self.facts = facts_of(fleet, self.inspections)
         current = state.current
+        own = current.pins if current else None
+        fixed = request.pins or (own if request.keep_image else None)
         self.pins = resolve_pins(
             fleet.nodes(self._nodes),
             recipe_from(self.recipe, image=request.pinned_image),
             fleet.cluster,
-            keep=current.pins if current and not request.update_model else None,
+            keep=request.pins or (None if request.update_model else own),
             hf_homes={layout.node: layout.hf_home for layout in self._plan(None).layouts},
             report=report,
-            image=current.pins.image if current and request.keep_image else None,
+            image=fixed.image if fixed else None,
             may_lack=_served_unpinned(current) if current else (),
         )
         self.plan = self._plan(self.pins)

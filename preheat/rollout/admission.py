@@ -86,7 +86,7 @@ def refuse_taken_names(
     wanted = new_names(surveyed, plan, recipe)
     for other in surveyed.states.values() if cluster.gateway else ():
         service = service_of(surveyed, other.service)
-        if other.service in leaving or service == plan.service:
+        if other.service in leaving or service == plan.service or other.is_trial:
             continue
         booting = other.pending if other.journal and other.journal.began_at < begun_before else None
         for release in filter(None, (other.serving, booting)):

@@ -19,6 +19,7 @@ Ending = Literal[
     "prefetched",
     "pruned",
     "evaluated",
+    "tuned",
 ]
 
 

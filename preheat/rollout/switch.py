@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from preheat.errors import LeaseLost, PreheatError
-from preheat.nodes.fleet import together
+from preheat.nodes.fleet import attempts, together
 from preheat.planning.pins import ModelPin
 from preheat.planning.plan import Plan
 from preheat.progress import Progress, Report
@@ -29,6 +29,7 @@ from preheat.state.hold import Hold
 from preheat.state.records import Event, Journal, Outage, Rejection, Release, ServiceState
 from preheat.state.replicas import replicas_of
 from preheat.state.serving import Effort, is_serving
+from preheat.supply import jit_cache
 
 ENDINGS = {"deploy": "deployed", "rollback": "rolled_back", "start": "started"}
 
@@ -139,7 +140,7 @@ class Switch:
             (self._make_way if change.beside else self._stop_old)(change, target, report)
         for said in cautions(self.hold.fleet.cluster, self.state.serving, target):
             report(Progress(said, warning=True))
-        bounded = change.action == "deploy" and not self.state.beside
+        bounded = change.action == "deploy" and not (self.state.beside or target.trial_of)
         return BootAttempts(self.hold, target, bounded=bounded, inherited=change.inherited_cache)
 
     def commit(self, boot: BootAttempts) -> Event:
@@ -208,7 +209,8 @@ class Switch:
         # On a slow link the pause may have lapsed.
         together(drains, lambda each: each.wait_for_the_gateway(report))
         grace = max(release.plan.boot.stop_timeout for release in old or [target])
-        report(Progress("stopping the old ranks" if units or change.foreign else "nothing was running"))
+        if units or not target.trial_of:
+            report(Progress("stopping the old ranks" if units or change.foreign else "nothing was running"))
         together(
             change.foreign, lambda container: stop_container(hold.node(container.node), container, grace)
         )
@@ -345,6 +347,26 @@ class Switch:
             return
         others = map(self.hold.state, replicas_of(self.hold.surveyed, state.service)[1:])
         self.hold.save(journal.failed_elsewhere(state, release, old, others, said), essential=False)
+
+    # A trial. Its journal stays open from one trial to the next, and with it the way back.
+
+    def end_trial(self, report: Report) -> None:
+        if units := self.hold.units([self.hold.service]):
+            retire(self.hold, units, 0, report)
+            await_free_gpus(self.hold, self._journal(self.hold.service).target.plan, report)
+
+    def forget_trials(self, restored: Sequence[str] = ()) -> None:
+        """A node that is away keeps the record with the ranks, so both are found when it returns."""
+        states = list(map(self.hold.state, restored))
+        for state in (state for state in states if state.outage):
+            self.hold.save(state.changed(outage=None), essential=False)
+        self._drop_keys(states)
+        surveyed = self.hold.surveyed
+        answering = self.hold.fleet.nodes(name for name in surveyed.views if not surveyed.trouble_with(name))
+        last = self._journal(self.hold.service).target
+        used = [node for node in answering if node.name in last.plan.nodes]
+        attempts(used, lambda node: jit_cache.drop_own(node, last))
+        ledger.remove_service(answering, self.hold.service)
 
     # A stop.
 

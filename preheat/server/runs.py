@@ -20,6 +20,7 @@ FLOWS = (
     "prefetch",
     "benchmark",
     "evaluate",
+    "tune",
     "prune",
     "watch",
     "supervise",

@@ -14,6 +14,7 @@ from preheat.state.records import Outage, Release, ServiceState
 from preheat.state.replicas import service_of
 from preheat.state.serving import Effort, Liveness, is_serving
 from preheat.state.survey import Survey, accounts_for
+from preheat.state.trials import displacing_search
 
 # What Docker gives a container that it finds dead when it starts. Its finish time is then Docker's start.
 _FOUND_DEAD = 255
@@ -82,6 +83,8 @@ def judge(surveyed: Survey, service: str) -> Assessment:
     if not state.serving:
         return _not_wanted(surveyed, state)
     ranks = ranks_of(surveyed, state.serving)
+    if search := displacing_search(surveyed, service):
+        return _displaced(surveyed, state, ranks, search)
     leftovers = _own_units(surveyed, state, but=[rank.unit for rank in ranks])
     whole = Assessment(Condition.SERVING, "every rank runs", state, state.serving, ranks, leftovers)
     # In the order of their ends, since the first usually took the others with it.
@@ -135,6 +138,15 @@ def _in_a_switch(surveyed: Survey, state: ServiceState, action: str) -> Assessme
     if holder := surveyed.holder_of(service_of(surveyed, state.service)):
         return Assessment(Condition.CHANGING, f"by {holder}", state, release, ranks)
     return Assessment(Condition.INTERRUPTED, f"a {action} was interrupted", state, release, ranks)
+
+
+def _displaced(surveyed: Survey, state: ServiceState, ranks: tuple[Rank, ...], search: str) -> Assessment:
+    if holder := surveyed.holder_of(search):
+        return Assessment(
+            Condition.CHANGING, f"stopped for the trials of {holder}", state, state.serving, ranks
+        )
+    said = "a search stopped it, and was interrupted"
+    return Assessment(Condition.INTERRUPTED, said, state, state.serving, ranks)
 
 
 def _not_wanted(surveyed: Survey, state: ServiceState) -> Assessment:

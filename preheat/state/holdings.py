@@ -14,6 +14,8 @@ def held_by(cluster: Cluster, surveyed: Survey, record: str) -> Iterator[Allocat
     """On whole nodes, an interrupted stop-first switch holds nothing: any run may undo it."""
     state = surveyed.state(record)
     pending = state.pending if cluster.share_nodes or (state.journal and state.journal.beside) else None
+    if state.is_trial and state.journal and state.journal.undoing:
+        pending = None
     yield from (allocation_of(release.plan) for release in (state.serving, pending) if release)
     known = {release.plan.fingerprint for release in (state.serving, state.pending) if release}
     for unit in surveyed.units_of(record):

@@ -120,6 +120,10 @@ def write_document(nodes: Sequence[Node], service: str, path: str, text: str) ->
     return errors
 
 
+def remove_service(nodes: Sequence[Node], service: str) -> None:
+    attempts(nodes, lambda node: node.remote(files.remove)([service_folder(node, service)]))
+
+
 def read_documents(nodes: Sequence[Node], service: str, pattern: str) -> dict[str, str]:
     """The files that match a glob, by path within the service's folder, from every node that answers."""
 
@@ -131,6 +135,12 @@ def read_documents(nodes: Sequence[Node], service: str, pattern: str) -> dict[st
     if not answers and outcomes and isinstance(outcomes[0], PreheatError):
         raise outcomes[0]
     return dict(sorted({path: text for found in answers[::-1] for path, text in found.items()}.items()))
+
+
+def read_copies(nodes: Sequence[Node], service: str, path: str) -> list[str]:
+    """One file, as each node that answers has it."""
+    outcomes = attempts(nodes, lambda node: read_documents([node], service, path))
+    return [text for found in outcomes if isinstance(found, dict) for text in found.values()]
 
 
 def archive(nodes: Sequence[Node], release: Release) -> None:

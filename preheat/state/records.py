@@ -41,6 +41,8 @@ class Release(Record):
     reference: str | None = Field(default=None, exclude_if=lambda release: not release)
     """The release whose answers it was compared with, or OWN. None if the quality gate never saw it."""
     accepts_drift: bool = Field(default=False, exclude_if=lambda accepts: not accepts)
+    trial_of: str | None = Field(default=None, exclude_if=lambda service: not service)
+    """For a tuning trial: the service that is tuned. A trial is journalled, and is never recorded."""
 
     @classmethod
     def of(cls, plan: Plan, pins: Pins, recipe: LoadedRecipe) -> Self:
@@ -167,6 +169,11 @@ class ServiceState(Record):
     def pending(self) -> Release | None:
         """The release of a switch that has begun and not ended."""
         return self.journal.target if self.journal else None
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether it is no service's record, but one that a search boots its trials under."""
+        return bool(self.journal and self.journal.target.trial_of)
 
     @property
     def to_restore(self) -> tuple[str, ...]:

@@ -115,6 +115,11 @@ def drop_aside(node: Node, release: Release) -> None:
         remove_as_root(node, own_cache.folders(node, plan)[1:-1], _image(release))
 
 
+def drop_own(node: Node, release: Release) -> None:
+    """For a record that is removed."""
+    remove_as_root(node, own_cache.folders(node, release.plan)[1:], _image(release))
+
+
 def remove_as_root(node: Node, paths: Sequence[str], image: str | None) -> list[str]:
     """Remove what ranks wrote, through a container where the SSH user may not. Returns what is left."""
     left = node.remote(files.remove, timeout=_SLOW_DISK)(list(paths))

@@ -11,6 +11,7 @@ from preheat.nodes.fleet import Fleet
 from preheat.nodes.node import Node
 from preheat.state.records import Action, ServiceState
 from preheat.state.survey import require_reachable, survey
+from preheat.state.trials import displacing_search
 from preheat.supply.pins import registry_digest
 from preheat.upkeep.memory import Memory
 
@@ -53,7 +54,8 @@ def look(fleet: Fleet, service: str) -> Sighting:
         raise next(iter(surveyed.unreachable.values()))
     state = surveyed.sound(service)
     fleet.secrets.inherit(state.current.credentials if state.current else None)
-    if holder := surveyed.holder_of(service):
+    search = displacing_search(surveyed, service)
+    if holder := surveyed.holder_of(service) or (search and surveyed.holder_of(search)):
         return Sighting(Sight.LOCKED, f"{holder} is at work on it", state)
     if state.serving is None:
         return Sighting(Sight.SKIPPED, "it is not in service, and a new image does not start it", state)

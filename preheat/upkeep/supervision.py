@@ -25,6 +25,7 @@ from preheat.state.records import Outage, ServiceState
 from preheat.state.replicas import out_of_step, service_of, wanted_replicas
 from preheat.state.serving import Effort, is_serving
 from preheat.state.survey import Survey, survey
+from preheat.state.trials import abandoned_searches
 from preheat.supply.weights.delivery import claim_weights
 
 
@@ -55,6 +56,8 @@ class Check:
     in_step: tuple[str, ...] = ()
     """The service's replicas, after the first, that have the first one's release."""
     out_of_step: tuple[str, ...] = ()
+    abandoned: tuple[str, ...] = ()
+    """The searches that were killed, and have left trials or a stopped service behind."""
 
 
 def check_service(fleet: Fleet, service: str, homes: Sequence[str] | None) -> Check:
@@ -115,7 +118,9 @@ def verdict_on(surveyed: Survey, found: Assessment, nodes: Sequence[str]) -> tup
     needed = state.serving.plan.nodes if state.serving else nodes
     if silent := list(filter(None, map(surveyed.trouble_with, needed))):
         return Verdict.UNREACHABLE, "; ".join(map(str, silent))
-    if state.pending:
+    if found.condition is Condition.CHANGING and not state.pending:
+        return Verdict.LOCKED, f"it is {found.reason}"
+    if state.pending or found.condition is Condition.INTERRUPTED:
         return Verdict.INTERRUPTED, str(found.reason)
     if state.current is None:
         return Verdict.ABSENT, "it is not deployed"
@@ -150,6 +155,7 @@ def _checked(fleet: Fleet, surveyed: Survey, found: Assessment, homes: Sequence[
         outage=found.outage,
         in_step=tuple(name for name in others if name not in behind),
         out_of_step=tuple(behind),
+        abandoned=tuple(abandoned_searches(surveyed, service)),
     )
 
 

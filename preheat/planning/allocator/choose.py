@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from preheat.planning.allocation import Allocation, Share
 from preheat.planning.allocator.demand import Demand, demands
 from preheat.planning.allocator.gpus import Asker, Offer, best_offer
-from preheat.planning.allocator.ports import binding_ports, holders_of, wants, with_ports
+from preheat.planning.allocator.ports import Want, binding_ports, holders_of, wants, with_ports
 from preheat.planning.allocator.room import Room, in_the_way_of
 from preheat.planning.pools import Pool, for_one_vendor, large_enough, pool_of
 from preheat.spec.recipe import Recipe
@@ -113,8 +113,13 @@ def _best(
         return None
     _, number, offers = min(found)
     shares = [offer.share for offer in offers]
-    wanted = wants(recipe, room.cluster, pools[number].teams)
+    wanted = _wants(recipe, room, pools[number])
     return with_ports(shares, wanted, room, kept)
+
+
+def _wants(recipe: Recipe, room: Room, pool: Pool) -> list[Want]:
+    wanted, first = wants(recipe, room.cluster, pool.teams), room.ports_from
+    return [replace(want, first=first, binding=False) for want in wanted] if first else wanted
 
 
 def _lays_out(recipe: Recipe, room: Room, pool: Pool, shares: Sequence[Share]) -> bool:
@@ -151,7 +156,7 @@ def _seated(
     recipe: Recipe, room: Room, wish: Wish, pool: Pool, kept: Allocation | None
 ) -> list[Offer] | None:
     """A node for each seat, where it had one the same."""
-    wanted = wants(recipe, room.cluster, pool.teams)
+    wanted = _wants(recipe, room, pool)
 
     @functools.cache
     def offer_of(node: str, demand: Demand, binding: frozenset[int]) -> Offer | None:

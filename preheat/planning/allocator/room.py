@@ -45,6 +45,8 @@ class Room:
     facts: Mapping[str, NodeFacts] = field(default_factory=dict)
     listening: Mapping[object, Collection[int]] = field(default_factory=dict)
     """By machine: the ports of processes that are not preheat's."""
+    ports_from: int | None = None
+    """Where the search for every port begins, whatever the recipe says."""
 
     @functools.cached_property
     def _by_node(self) -> dict[str, list[tuple[Claim, Share]]]:

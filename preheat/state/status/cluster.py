@@ -10,6 +10,7 @@ from preheat.record import Record
 from preheat.state.replicas import service_of, wanted_replicas
 from preheat.state.status.nodes import NodeStatus, node_status
 from preheat.state.status.replica import checked
+from preheat.state.status.search import SearchStatus, search_statuses
 from preheat.state.status.service import ServiceStatus, service_status, shown_replicas
 from preheat.state.survey import Survey, survey
 
@@ -22,6 +23,8 @@ class Status(Record):
     locks: dict[str, str] = {}  # noqa: RUF012
     """On shared nodes: the run that is at work on each service."""
     warnings: tuple[str, ...] = ()
+    searches: tuple[SearchStatus, ...] = ()
+    """The runs of `preheat tune` that have trials on the nodes."""
 
 
 def cluster_status(fleet: Fleet, only: str | None = None) -> Status:
@@ -54,6 +57,7 @@ def surveyed_status(fleet: Fleet, only: str | None = None) -> tuple[Survey, Stat
             name: str(holder) for name, holder in surveyed.holders.items() if only is None or name in names
         },
         warnings=tuple(leftover_warnings(fleet, surveyed.unreachable)),
+        searches=tuple(each for each in search_statuses(surveyed) if only in (None, each.service)),
     )
 
 
@@ -64,6 +68,7 @@ def shown_services(surveyed: Survey, only: str | None = None) -> list[str]:
         service_of(surveyed, name)
         for name in surveyed.services
         if surveyed.state(name).releases or surveyed.units_of(name) or surveyed.damage_to(name)
+        if not surveyed.state(name).is_trial
     }
     # A replica whose record is lost or damaged cannot say whose it is.
     claimed = {each for name in recorded for each in wanted_replicas(surveyed, name)[1:]}

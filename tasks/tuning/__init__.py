@@ -1,0 +1,1 @@
+"""Running a search: its trials, their order, and what it leaves for the operator."""
