@@ -59,9 +59,9 @@ def main():
             "| build | verdict | prompts | seconds | highest drift | its limit | why |\n" + "| --- " * 7 + "|"
         )
         deploy("the reference", ())
+        caught = sum(deploy(name, flags) for name, flags in DAMAGE.items())
         builds = itertools.islice(itertools.cycle(HEALTHY.items()), options.redeploys)
         alarms = sum(deploy(name, flags) for name, flags in builds)
-        caught = sum(deploy(name, flags) for name, flags in DAMAGE.items())
     print(f"\n{caught} of {len(DAMAGE)} kinds of damage were caught.")
     print(f"{alarms} false alarms in {options.redeploys} healthy redeploys.")
     return int(alarms > 0)

@@ -7,6 +7,8 @@ from preheat.tasks.defining import service_flow
 from preheat.tasks.quality import evaluate_serving
 from preheat.tasks.run import open_run
 
+_RELAUNCH = "If it has gone wrong while it ran, `preheat start --force` relaunches it."
+
 
 @service_flow("evaluate")
 def evaluate(service: str, cluster: str, credentials: str | None = None) -> Outcome:
@@ -19,11 +21,14 @@ def evaluate(service: str, cluster: str, credentials: str | None = None) -> Outc
     """
     with open_run(cluster, credentials, service) as run:
         surveyed, (first, *others) = serving_releases(run.fleet, service)
+        release = first
         try:
             judgement = evaluate_serving(run, surveyed, first)
-            for replica in others:
-                with run.about(replica.plan.service):
-                    evaluate_serving(run, surveyed, replica)
+            for release in others:
+                with run.about(release.plan.service):
+                    evaluate_serving(run, surveyed, release)
         except GateFailed as error:
+            error.message = f"replica {release.plan.service}: " * bool(others) + error.message
+            error.hint = f"{_RELAUNCH} {error.hint or ''}".strip()
             raise run.failed(error, first) from None
         return run.conclude("evaluated", first, quality=judgement.model_dump(mode="json"))

@@ -7,13 +7,14 @@ from typing import Any
 
 from preheat.bench.tables import Grid
 from preheat.errors import GateFailed, NodeUnreachable
+from preheat.gates.benchmark.subject import lineage_of
 from preheat.gates.quality.gate import concluded
 from preheat.gates.quality.measuring import Judgement
 from preheat.gates.quality.references import References
 from preheat.planning.names import slug
 from preheat.progress import Progress, Report
 from preheat.quality.tables import drift_grid, examples_in_words, scores_grid
-from preheat.state.records import Release, ServiceState
+from preheat.state.records import OWN, Release, ServiceState
 from preheat.state.serving import Effort, is_serving
 from preheat.state.survey import Survey
 from preheat.tasks.defining import stage_task
@@ -77,6 +78,9 @@ def with_reference(
         if state.serving:
             take_reference(run, surveyed, state.serving, target)
         reference = _references(run, surveyed, target, run.reporter("reference")).for_new(target, state)
+        if reference == OWN and state.current and lineage_of(state.current) == lineage_of(target):
+            said = f"release {state.current.id} has given no answers to compare with, so no drift can be seen"
+            run.reporter("reference")(Progress(said, warning=True))
     return target.model_copy(update={"reference": reference, "accepts_drift": accepts})
 
 

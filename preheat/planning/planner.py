@@ -31,6 +31,7 @@ from preheat.planning.names import checked_service, slug
 from preheat.planning.pins import Pins
 from preheat.planning.plan import Api, Plan, RankSpec, Weights
 from preheat.planning.pools import Pool, large_enough, pool_of, pools
+from preheat.planning.quality import check_quality
 from preheat.planning.ranks import Setting, group_ranks, url_of
 from preheat.planning.seating import Ports, Site, seat
 from preheat.planning.storage import storage
@@ -98,6 +99,7 @@ def make_plan(
             for rank in _ranks(setting, groups, sites)
         ]
         api = _api(setting, groups, ranks[-1] if recipe.prefill else ranks[0], sites)
+        check_quality(loaded, api)
         weights = tuple(
             pinned(each, pins) for each in named_weights(recipe) if each.repo not in setting.pins.unpinned
         )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import jsonschema
@@ -15,7 +16,7 @@ from preheat.bench.endpoint import CHAT, COMPLETIONS, Answer, Endpoint
 from preheat.engines import engine_named
 from preheat.quality.logprobs import TOP, positions_in
 from preheat.quality.probes.probe import Probe
-from preheat.quality.records import Reply
+from preheat.quality.records import Position, Reply
 from preheat.quality.sanity import garbling, guessing, leak
 
 _TO_REASON = 1024
@@ -29,10 +30,10 @@ class Asker:
         self._endpoint, self._context = endpoint, context
         self._standard = not endpoint.engine or engine_named(endpoint.engine).openai_logprobs
         self._logprobs = logprobs
-        self._greedy = "temperature" not in endpoint.refused_fields
         self._completes = True
         self._reasons = False
-        self._settled: set[str] = set()
+        self._taken: dict[str, tuple[bool, bool]] = {}
+        """By route: whether it takes temperature 0, and log-probabilities."""
         self.chats = not _has_default_template(endpoint)
 
     def ask(self, probe: Probe, timeout: float) -> tuple[Answer, Reply]:
@@ -47,24 +48,23 @@ class Asker:
         path = CHAT if self.chats and (probe.chat or not self._completes) else COMPLETIONS
         for greedy, logprobs in self._forms(probe, path):
             answer = self._endpoint.ask(path, timeout, **self._body(probe, path, greedy, logprobs))
-            if path == CHAT and answer.lacks_chat and self._completes and path not in self._settled:
+            if path == CHAT and answer.lacks_chat and self._completes and path not in self._taken:
                 self.chats = False
                 return self._send(probe, timeout)
             if path == COMPLETIONS and answer.status in (404, 405, 501) and self.chats:
                 self._completes = False
                 return self._send(probe, timeout)
             if not answer.error and probe.group:
-                self._greedy, self._logprobs = greedy, logprobs
-                self._settled.add(path)
+                self._taken.setdefault(path, (greedy, logprobs))
             if not answer.error or answer.timed_out or answer.too_long:
                 break
         return answer
 
-    def _forms(self, probe: Probe, path: str) -> Iterator[tuple[bool, bool]]:
-        """Whether to ask for temperature 0, and for log-probabilities."""
-        logprobs = self._logprobs and probe.group is not None
-        forms = [(self._greedy, logprobs), (self._greedy, False), (False, logprobs), (False, False)]
-        yield from dict.fromkeys(forms[:1] if path in self._settled or not probe.group else forms)
+    def _forms(self, probe: Probe, path: str) -> list[tuple[bool, bool]]:
+        """The fullest first."""
+        every = itertools.product((True, False), (self._logprobs, False))
+        forms = [self._taken[path]] if path in self._taken else every
+        return list(dict.fromkeys((greedy, logprobs and bool(probe.group)) for greedy, logprobs in forms))
 
     def _body(self, probe: Probe, path: str, greedy: bool, logprobs: bool) -> dict[str, Any]:
         body: dict[str, Any] = {"max_tokens": probe.max_tokens, **({"temperature": 0} if greedy else {})}
@@ -86,16 +86,22 @@ class Asker:
             return probe.failure(answer.error)
         positions = positions_in(answer.document, self._standard)
         said = f"{answer.tool_name}({answer.tool_arguments})" if answer.tool_name else answer.words
-        if not said and answer.finish_reason == "length":
-            # A parser holds back a thought or a call that has not ended.
-            flaw = None
-        elif probe.tools:
-            flaw = None if answer.finish_reason == "length" else leak(answer.conclusion, tools=True)
-        else:
-            leaked = leak(answer.reasoning + answer.text) if self.chats else None
-            flaw = garbling(said) or leaked or guessing(positions)
+        flaw = self._flaw(probe, answer, positions)
         right = _is_right(probe, answer) if probe.ability else None
         return probe.reply(self._endpoint.scrub(said)[:_KEPT], right, flaw, positions=positions)
+
+    def _flaw(self, probe: Probe, answer: Answer, positions: Sequence[Position]) -> str | None:
+        cut_short = answer.finish_reason == "length"
+        if probe.tools:
+            return None if cut_short else leak(answer.conclusion, tools=True)
+        if not self.chats:
+            # A base model may go on with blank lines, and has no markers to leak.
+            return (garbling(answer.words) or guessing(positions)) if answer.words else None
+        if cut_short and not answer.words:
+            # Either a parser holds back a thought that has not ended, or every token was padding.
+            self._reasons |= not garbling("".join(position.token or "" for position in positions))
+            return None if self._reasons else "is empty"
+        return garbling(answer.words) or leak(answer.reasoning + answer.text) or guessing(positions)
 
 
 def _has_default_template(endpoint: Endpoint) -> bool:

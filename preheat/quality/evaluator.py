@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
@@ -38,6 +38,8 @@ class _Sheet:
     """Seconds a token, the latest last."""
 
     def fits(self, batch: Batch) -> bool:
+        if batch.after and batch.after.id not in self.replies:
+            return False
         pace = self.paces.get(batch.pace) or min(self.paces.values(), default=0)
         return time.monotonic() + pace * sum(probe.tokens for probe in batch.probes) < self.deadline
 
@@ -70,7 +72,7 @@ class Evaluator:
                 self.report(Progress(f"{len(sheet.replies)} of {count} prompts"))
             if probes:
                 must = only is not None or any(map(self._is_owed, probes))
-                self._ask(sheet, Batch(tuple(probes), batch.pace, batch.again), must)
+                self._ask(sheet, replace(batch, probes=tuple(probes)), must)
         return Evaluation(
             measured_at=at,
             subject=self.subject,

@@ -76,3 +76,21 @@ def test_cases_travel_with_the_recipe_and_relaunch_nothing(load, tmp_path):
     assert recipe_from(unpacked(packed(loaded)), image="engine:2").cases == loaded.cases
     assert recipe_from(loaded, ["quality.cases="]).cases == ()
     assert make_plan(loaded, local).launches_as(make_plan(load_recipe(tmp_path / "svc.toml"), local))
+
+
+@pytest.mark.parametrize(
+    ("sets", "line", "said"),
+    [
+        (
+            ["quality.floors.tools=0.5"],
+            "",
+            "floors.tools: it is never measured, as the flags turn on no tool",
+        ),
+        (["quality.floors.ranking=0.5"], "", "floors.ranking: it is never measured"),
+        ([], '{"prompt": "Hi", "documents": ["a", "b"], "expect": "a"}', "case 3 has `documents`"),
+        (["engine=vllm", "runner=pooling"], "", "case 1 lacks `documents`"),
+    ],
+)
+def test_what_the_model_could_never_meet_is_refused_before_it_boots(load, sets, line, said):
+    with pytest.raises(InputError, match=said):
+        make_plan(recipe_from(load(LINES + line), sets), load_cluster("local"))

@@ -56,7 +56,7 @@ def test_the_prompts_are_those_that_stored_references_were_asked():
         Traits(False, False, False, 1 << 20), Quality(), ()
     )
     ids = {probe.id for batch in planned for probe in batch.probes}
-    assert (len(ids), f"{sum(int(each, 16) for each in ids):x}") == (85, "294d46775bda75")
+    assert (len(ids), f"{sum(int(each, 16) for each in ids):x}") == (85, "2945bea45726bc")
 
 
 @pytest.mark.parametrize(("context", "facts"), [(300, 0), (512, 3), (8191, 6), (100_000, 12)])
@@ -141,6 +141,14 @@ def test_a_model_that_reasons_gets_room_to_and_is_judged_by_its_conclusion(scrip
     cases = [{"prompt": "Italy's capital?", "expect": city} for city in ("rome", "milan")]
     answers = evaluate(scripted(reasoner), cases=cases)
     assert (marks(answers, "cases"), breaches(answers)) == ([True, False], [])
+
+
+@pytest.mark.parametrize(("tokens", "found"), [(PROSE.split(), []), ([""] * 6, ["short", "512-token"])])
+def test_no_text_at_all_is_a_held_thought_or_padding_as_its_tokens_show(scripted, evaluate, tokens, found):
+    logprobs = {"tokens": tokens, "top_logprobs": [{token: -0.1} for token in tokens]}
+    choice = {"message": {"content": None}, "finish_reason": "length", "logprobs": logprobs}
+    answers = evaluate(scripted(lambda *_: [whole(200, {"choices": [choice]})]))
+    assert [of for _, of in breaches(answers)] == found
 
 
 def test_out_of_time_it_asks_the_first_prompt_the_cases_and_the_floors_and_says_so(scripted, evaluate):

@@ -19,9 +19,9 @@ _OPENINGS = (
     "Compared with a bicycle, a train is",
 )
 _QUESTIONS = (
-    "Why is the sea salty?",
+    "Tell me about foxes.",
     "Write a Python function that reverses a string.",
-    "Tell me a short story about a fox.",
+    "Why is the sea salty?",
     "How do I boil an egg?",
     "Explique en français ce qu'est un volcan.",
     "Give me advice for a first day at work.",
@@ -41,4 +41,6 @@ def openings(sanity: bool) -> list[Probe]:
 
 
 def questions(sanity: bool) -> list[Probe]:
-    return [Probe(text, 20, group="chat", panel="short" if sanity else None) for text in _QUESTIONS]
+    """The first is asked however slow the engine is, so its answer is the shortest."""
+    panel = "short" if sanity else None
+    return [Probe(text, 20 if n else 6, group="chat", panel=panel) for n, text in enumerate(_QUESTIONS)]

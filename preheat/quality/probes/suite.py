@@ -29,6 +29,8 @@ class Batch:
     """Batches of one pace take about the same time a token."""
     again: bool = False
     """They have been asked already. The difference is the release's own noise."""
+    after: Probe | None = None
+    """It is quick only if that one has filled the prefix cache."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def _generating(number: int, traits: Traits, longest: int) -> Iterator[Batch]:
         if length <= longest:
             opening, *facts = haystack(length, sanity=traits.chats)
             yield Batch((opening,), "long")
-            yield from (Batch((fact,), "cached") for fact in facts)
+            yield from (Batch((fact,), "cached", after=opening) for fact in facts)
             yield Batch((opening,), "cached", again=True)
     mine = _share(tasks(), number)
     yield from (Batch(mine[start : start + AT_ONCE], "tasks") for start in range(0, len(mine), AT_ONCE))
