@@ -1,5 +1,6 @@
 """`preheat compare`."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Annotated
 
@@ -24,7 +25,7 @@ from preheat.errors import InputError
 from preheat.gates.benchmark.lookup import Lookup
 from preheat.nodes.fleet import Fleet
 from preheat.quality.comparison import compare_answers
-from preheat.quality.records import Findings
+from preheat.quality.records import Evaluation, Findings
 from preheat.quality.report import parts_of
 from preheat.server.connecting import connect
 
@@ -55,12 +56,7 @@ def compare(
         )
     else:
         _show(comparison, quality)
-    if bool(ours) != bool(theirs):
-        lacking = comparison.labels.b if ours else comparison.labels.a
-        print_warning(
-            f"{lacking}: no answers are stored; `preheat eval` takes those of a release that serves"
-        )
-    for warning in comparison.warnings:
+    for warning in (*comparison.warnings, *_doubts(comparison, ours, theirs)):
         print_warning(warning)
     if csv:
         write_file(csv, as_csv([comparison.a, comparison.b]))
@@ -69,6 +65,14 @@ def compare(
 
         answers = [text("h2", "Answers"), *parts_of(quality, "h3", *comparison.sides)] if quality else []
         write_file(html, comparison_report(comparison, trend, answers))
+
+
+def _doubts(comparison: Comparison, *evaluations: Evaluation | None) -> Iterator[str]:
+    for (label, result), found in zip(comparison.sides.items(), evaluations, strict=True):
+        if not found and any(evaluations):
+            yield f"{label}: no answers are stored; `preheat eval` takes those of a release that serves"
+        elif found and found.verdict and found.verdict.breaches and result.points:
+            yield f"{label}: these answers are from an evaluation that failed: {found.verdict.reason}"
 
 
 def _fleet(name: str) -> Fleet:

@@ -21,7 +21,7 @@ ABILITIES = {
 }
 # Some chat templates hold today's date, which moves every answer a little. Long prompts are chat too.
 _LEEWAY = {"chat": 2.0, "long": 2.0}
-_NOISE_WEIGHT = 2.0
+_NOISE_WEIGHT = 1.5
 # A fault such as a race makes a release differ from itself, and must not excuse it.
 _MOST_OWN_NOISE = 0.1
 # What one odd position may add. In text, a near tie between two words counts in full.
@@ -198,4 +198,4 @@ def _outcome(
 
 
 def _in_short(breaches: Sequence[Breach]) -> str:
-    return breaches[0].message + (f", and {len(breaches) - 1} more" if len(breaches) > 1 else "")
+    return breaches[0].message + (f" (1 of {len(breaches)} findings)" if len(breaches) > 1 else "")

@@ -25,7 +25,7 @@ def drift_grid(findings: Findings) -> Grid:
     return Grid(("prompts", "taken from", "drift", "limit", "noise", "positions"), rows, text_columns=2)
 
 
-def scores_grid(findings: Findings, before: str = "reference", now: str = "right") -> Grid:
+def scores_grid(findings: Findings, before: str = "reference", now: str = "this release") -> Grid:
     compared = any(each.reference is not None for each in findings.scores)
 
     def row(score: Score) -> tuple[str, ...]:

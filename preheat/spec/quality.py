@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from preheat.errors import InputError
 from preheat.spec.gates import Length
-from preheat.spec.reading import read_text, validated
+from preheat.spec.reading import read_text, unfenced, validated
 from preheat.spec.table import Table
 from preheat.spec.values import Deadline, Line, Text
 
@@ -121,8 +121,10 @@ class Case(Table):
 
 
 def read_cases(path: Path) -> tuple[Case, ...]:
-    lines = [(f"{path}: line {n}", line.strip()) for n, line in enumerate(read_text(path).split("\n"), 1)]
-    cases = tuple(_case(place, line) for place, line in lines if line)
+    lines = [
+        (f"{path}: line {n}", line.strip()) for n, line in enumerate(unfenced(read_text(path)).split("\n"), 1)
+    ]
+    cases = tuple(_case(place, line) for place, line in lines if line and not line.startswith(("#", "//")))
     if not cases:
         raise InputError(f"{path}: the file has no cases in it")
     if sum(len(line.encode()) for _, line in lines) > _LARGEST_CASES:
@@ -141,4 +143,5 @@ def _case(place: str, line: str) -> Case:
         raise InputError(f"{place} is not JSON: {getattr(error, 'msg', error)}", hint=hint) from None
     if not isinstance(table, dict):
         raise InputError(f"{place} is not a JSON object", hint=hint)
-    return validated(Case, table, place)
+    # A table that is exported has a null in each column that a row does not use.
+    return validated(Case, {key: value for key, value in table.items() if value is not None}, place)

@@ -72,11 +72,16 @@ def read_text(path: Path) -> str:
 
 def toml_text(path: Path) -> tuple[str, tuple[str, ...]]:
     """The file's text without what was pasted around it, and warnings."""
-    text, warnings = _FENCED.sub(r"\1\2", read_text(path)), []
+    text, warnings = unfenced(read_text(path)), []
     if pasted := _PASTED_PATH.match(text):
         warnings.append(f"{path.name} begins with a pasted path, which was skipped: {pasted[1]}")
         text = text[: pasted.start(1)] + text[pasted.end() :]
     return text, tuple(warnings)
+
+
+def unfenced(text: str) -> str:
+    """Without the Markdown fence that it was pasted with. Its lines keep their numbers."""
+    return _FENCED.sub(r"\1\2", text)
 
 
 def read_toml(path: Path) -> tuple[dict[str, Any], tuple[str, ...]]:

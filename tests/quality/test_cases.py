@@ -27,6 +27,8 @@ def load(tmp_path):
         LINES.replace("\n", "\r\n").encode("utf-16"),
         LINES.replace("\n", "\r"),
         LINES.strip(),
+        f"```jsonl\n# Ours\n{LINES}```\n",
+        LINES.replace("}", ', "tools": null, "max_tokens": null}'),
         "\n  " + LINES.replace("\n", " \t\n\n"),
     ],
 )

@@ -17,7 +17,7 @@ ALL = "1" * 24
         ({}, {"drift": 0.03}, {"max_drift": 0.05}, []),
         ({}, {"drift": 0.035, "group": "chat"}, {}, []),
         ({}, {"drift": 0.07, "group": "long"}, {}, ["drift long"]),
-        ({"noise": 0.1}, {"drift": 0.2}, {}, []),
+        ({"noise": 0.1}, {"drift": 0.16}, {}, []),
         ({}, {"drift": 0.05, "noise": 0.04}, {}, []),
         # A release that differs from itself as much as from the reference is not excused.
         ({}, {"drift": 0.3, "noise": 0.3}, {}, ["drift text"]),
@@ -64,7 +64,7 @@ def test_what_is_held_against_a_release(reference, now, table, found):
         ({"flawed": 6}, {}, "passed"),
         ({"flawed": 6}, {"drift": 0.3}, "passed"),
         # The two measurements show a noise that the first alone had missed.
-        ({"drift": 0.04}, {"drift": -0.04}, "passed"),
+        ({"drift": 0.03}, {"drift": -0.03}, "passed"),
     ],
 )
 def test_a_breach_stands_only_if_both_measurements_show_it(first, second, outcome):
