@@ -70,7 +70,8 @@ def _after_an_error(run: Run, lease: Hold, error: BaseException) -> None:
 def _end_or_hurry(run: Run, lease: Hold) -> None:
     """Ctrl-C at this point cuts short only the wait for the gates."""
     try:
-        end_search(run, lease)
+        if lease.has_locked:
+            end_search(run, lease)
     except Exception:
         raise
     except BaseException:
@@ -87,7 +88,8 @@ def end_search(run: Run, lease: Hold, *, gated: bool = True) -> list[str]:
     lease.resume()
     switch = Switch(lease.replica(lease.service))
     records = searches(switch.hold.surveyed).get(lease.service, [])
-    if not records:
+    rival = switch.hold.surveyed.holder_of(lease.service)
+    if not records or (rival and rival.connected):
         return []
     with run.timed("remove trials") as report:
         for other in (Switch(lease.replica(name)) for name in records if name != lease.service):
@@ -145,8 +147,10 @@ def clear_search(run: Run, search: str, service: str | None) -> None:
             end_search(run, hold, gated=service is not None and awaits(hold.surveyed, search, service))
         except NodeBusy:
             pass
-        except NotRestored as error:
-            report(Progress(str(error), warning=True))
+        except Interrupted:
+            raise
+        except PreheatError as error:
+            report(Progress(f"{search} was not wholly undone: {error}", warning=True))
         finally:
             with contextlib.suppress(PreheatError):
                 hold.release()

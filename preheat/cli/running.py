@@ -154,8 +154,9 @@ def _details(outcome: Outcome, gateway: Gateway | None) -> Iterator[tuple[str, s
     if outcome.key_change:
         yield "API key", outcome.key_change
     if outcome.outcome in ("deployed", "started", "prefetched"):
-        width = max(map(len, outcome.stages))
-        for number, (name, took) in enumerate(outcome.stages.items()):
+        stages = {name: took for name, took in outcome.stages.items() if not name.startswith("trial ")}
+        width = max(map(len, stages))
+        for number, (name, took) in enumerate(stages.items()):
             yield "" if number else "stages", f"{name:<{width}} {human_seconds(took):>9}"
 
 

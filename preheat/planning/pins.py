@@ -58,3 +58,8 @@ class Pins(Record):
     models: tuple[ModelPin, ...] = ()
     unpinned: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
     """Tokenizers and adapters that the engine is left to find, by the names in `args`."""
+
+    @property
+    def versions(self) -> set[str]:
+        """The image's digest and the models' commits."""
+        return {*([self.image.digest] if self.image else []), *(model.commit for model in self.models)}

@@ -47,7 +47,7 @@ def resumed(new: StoredSearch, stored: StoredSearch | None, *, replace: bool) ->
     """
     if stored is None or not any(trial.outcome == "measured" for trial in stored.search.trials):
         return new
-    if stored.finished and _versions(stored.pins) != _versions(new.pins):
+    if stored.finished and not new.pins.versions <= stored.pins.versions:
         return new
     search = new.search.resuming(stored.search)
     trials = tuple(trial for trial in search.trials if not (replace and trial.outcome == "refused"))
@@ -56,10 +56,6 @@ def resumed(new: StoredSearch, stored: StoredSearch | None, *, replace: bool) ->
     return stored.model_copy(
         update={"search": search.model_copy(update={"trials": trials}), "finished": False}
     )
-
-
-def _versions(pins: Pins) -> tuple[str | None, set[str]]:
-    return pins.image.digest if pins.image else None, {model.commit for model in pins.models}
 
 
 def _path(search: Search) -> str:

@@ -9,6 +9,7 @@ from preheat.bench.records import Result
 from preheat.errors import PreheatError
 from preheat.gates.benchmark.gate import sweep_of
 from preheat.gates.protocol import Candidate
+from preheat.nodes.fleet import Fleet
 from preheat.planning.pools import pool_of
 from preheat.preflight.preview import Preview
 from preheat.progress import Report
@@ -17,6 +18,7 @@ from preheat.spec.gates import Benchmark
 from preheat.spec.sources import LoadedRecipe
 from preheat.state.records import Release
 from preheat.state.trials import search_name
+from preheat.supply.prefetched import awaited_releases, note_prefetch
 from preheat.tuning.records import Outcome
 
 _FAILED_AT: dict[str, Outcome] = {"quality": "failed quality", "benchmark": "failed"}
@@ -52,13 +54,24 @@ def trial_release(draft: Preview, service: str, credentials: str | None) -> Rele
     )
 
 
+def keep_for_a_deploy(fleet: Fleet, draft: Preview, service: str) -> None:
+    """From a prune, as a prefetch would. The note of a real prefetch is not written over."""
+    nodes, current = fleet.nodes(draft.plan.nodes), draft.surveyed.state(service).current
+    awaited = {release.plan.service for release in awaited_releases(nodes, draft.surveyed)}
+    if service not in awaited and not (current and current.pins.versions == draft.pins.versions):
+        plan = draft.plan.model_copy(update={"service": service})
+        note_prefetch(nodes, Release.of(plan, draft.pins, draft.recipe))
+
+
 def outcome_of(error: PreheatError) -> Outcome:
     """Of a trial that was launched."""
     return _FAILED_AT.get((error.stage or "").rpartition(" ")[2], "did not boot")
 
 
 def diagnosis_of(error: PreheatError) -> str:
-    return " ".join(filter(None, [f"{error.message.rstrip('.')}.", error.hint]))
+    """A trial's logs go with its ranks, so a hint to read them is left out."""
+    hint = error.hint if error.hint and "preheat logs" not in error.hint else None
+    return " ".join(filter(None, [f"{error.message.rstrip('.')}.", hint]))
 
 
 def gpus_of(draft: Preview, cluster: Cluster) -> int:

@@ -102,6 +102,11 @@ class Hold:
         return self.fleet.nodes(name for name in self._lease.names if name not in self._lost)
 
     @property
+    def has_locked(self) -> bool:
+        """Any node at all, whether or not it still answers."""
+        return bool(self._lease.names)
+
+    @property
     def whole(self) -> bool:
         """Whether every locked node still answers."""
         return not self._lost

@@ -20,7 +20,7 @@ from preheat.preflight.preview import Preview
 from preheat.progress import Progress, unreported
 from preheat.rollout.change import Change
 from preheat.rollout.recorded import leaving_units
-from preheat.rollout.trials import as_one_copy, trial_release
+from preheat.rollout.trials import as_one_copy, keep_for_a_deploy, trial_release
 from preheat.rollout.way_back import STOP_FIRST, WayBack
 from preheat.spec.sources import LoadedRecipe
 from preheat.state.hold import Hold
@@ -134,6 +134,7 @@ class Placer:
         needed = set(itertools.product(draft.plan.nodes, files))
         if not needed <= self._supplied:
             deliver(self._run, draft, draft.recipe)
+            keep_for_a_deploy(self._run.fleet, draft, self._request.name)
             self._supplied |= needed
         models = {(each.repo, each.requested): each for each in (*draft.pins.models, *self.pins.models)}
         self.pins = self.pins.model_copy(update={"image": draft.pins.image, "models": tuple(models.values())})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 
@@ -63,6 +64,7 @@ class Results:
                     say(Progress(warning, warning=True))
                 self._create_artifacts(say)
                 self._paths = self._files.write(self._search)
+                say(Progress(f"the files are in {os.path.dirname(self._paths['report'])}"))
 
         report()
 

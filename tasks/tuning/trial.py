@@ -74,7 +74,7 @@ class RunningTrial:
             found = try_out(run, Switch(self.place.hold), change, gates)
         except (GateFailed, Refused) as error:
             said = run.fleet.secrets.scrub(diagnosis_of(error))
-            self._end(began, outcome=outcome_of(error), diagnosis=said)
+            self._end(began, outcome=outcome_of(error), diagnosis=said, log=run.failure(error).log)
             raise
         judgement, result = quality.judgement, Result.model_validate(found["benchmark"])
         self.evaluation = judgement.evaluation if judgement else None

@@ -56,6 +56,7 @@ def test_trials_run_side_by_side_unseen_by_clients_and_the_winner_is_promoted(ne
 
     assert [trial["outcome"] for trial in found["trials"]] == ["measured", "measured", "did not boot"]
     assert "exited with code" in found["trials"][2]["diagnosis"]
+    assert "the stand-in gave up" in found["trials"][2]["log"]
     assert (found["outcome"], found["best"]) == ("tuned", {VERSIONS: "a", "env.STANDIN_TPOT_MS": "10"})
     assert "Pareto" in Path(found["report"]).read_text()
     assert not site.cues.was_asked("a")
@@ -75,6 +76,7 @@ def test_a_faster_trial_with_worse_answers_cannot_win(new_site):
     assert [trial["outcome"] for trial in found["trials"]] == ["measured", "failed quality"]
     assert (found["verdict"], found["winner"], found["values"]) == ("no gain", 1, {})
     assert_no_trace(site)
+    assert site.run("prune").expect(0).json["removable"] == []
 
 
 @pytest.fixture
@@ -133,6 +135,11 @@ def test_a_service_is_stopped_only_when_asked_and_comes_back_however_the_search_
     assert_restored()
     deploys, measured, cut_short, returns = 1, 3, 4, 5
     assert len(list(site.cues.folder.glob("rank.*"))) == deploys + measured + cut_short + returns
+
+    site.cues.spoil("v1")
+    lost = tune(site, *flags, "--replace", "--fresh").expect(3, "svc did not come back").json
+    assert (len(lost["trials"]), site.status().state) == (3, "down")
+    assert_no_trace(site, "svc")
 
 
 def test_another_services_run_clears_a_killed_search_and_clients_wait_for_the_guarded_service(new_site):

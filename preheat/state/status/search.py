@@ -21,7 +21,9 @@ class SearchStatus(Record):
 def search_statuses(surveyed: Survey) -> Iterator[SearchStatus]:
     for search, records in searches(surveyed).items():
         trials = [release for name in records if (release := surveyed.state(name).pending)]
-        holder = surveyed.holder_of(search)
+        holder, journal = surveyed.holder_of(search), surveyed.state(search).journal
+        if records == [search] and journal and journal.undoing and not displaced_by(surveyed, search):
+            continue
         yield SearchStatus(
             service=str(trials[0].trial_of),
             run_by=str(holder) if holder else None,
