@@ -17,7 +17,7 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .6rem; border-bottom: 1px solid #e0e0e0; text-align: left; vertical-align: top }
 th { font-weight: 600; vertical-align: bottom; overflow-wrap: normal }
 th.number { max-width: 9rem }
-td { white-space: pre-wrap } td:first-child { white-space: nowrap }
+td, pre { white-space: pre-wrap } td:first-child { white-space: nowrap }
 .number { text-align: right; overflow-wrap: normal }
 .warning { border-left: 4px solid #e69f00; padding-left: .7rem }
 summary { cursor: pointer; margin: .8rem 0 }

@@ -35,6 +35,8 @@ class Trial(Proposal):
     result: Result | None = None
     diagnosis: str | None = None
     """Why it was refused, did not boot, or failed."""
+    log: str | None = None
+    """The lines behind the diagnosis, or the worst prompts of a quality breach."""
     quality: str | None = None
     """The quality gate's verdict, in words."""
     nodes: tuple[str, ...] = ()

@@ -61,6 +61,7 @@ def _details(search: Search, trial: Trial) -> str:
     parts.append(text("p", f"It took {human_seconds(trial.seconds)}{place}."))
     for name, words in (("Diagnosis", trial.diagnosis), ("Quality", trial.quality)):
         parts += [text("p", f"{name}: {words}")] if words else []
+    parts += [text("pre", trial.log)] if trial.log else []
     if trial.result and trial.result.points:
         parts += [table(points_grid(trial.result)), *warnings(trial.result.warnings)]
     return f"<details>{''.join(parts)}</details>"

@@ -87,7 +87,9 @@ class Site:
             "benchmark": {"enabled": False},
         }
         path = self.folder / f"{name}.toml"
-        path.write_text(tomlkit.dumps(table | (keys or {})))
+        path.write_text(
+            tomlkit.dumps({key: value for key, value in (table | (keys or {})).items() if value is not None})
+        )
         return path
 
     def serving(self):

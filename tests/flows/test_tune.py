@@ -58,7 +58,7 @@ def test_trials_run_side_by_side_unseen_by_clients_and_the_winner_is_promoted(ne
     assert "exited with code" in found["trials"][2]["diagnosis"]
     assert "the stand-in gave up" in found["trials"][2]["log"]
     assert (found["outcome"], found["best"]) == ("tuned", {VERSIONS: "a", "env.STANDIN_TPOT_MS": "10"})
-    assert "Pareto" in Path(found["report"]).read_text()
+    assert all(words in Path(found["report"]).read_text() for words in ("Pareto", "the stand-in gave up"))
     assert not site.cues.was_asked("a")
     assert (site.cues.ranks(), remembered(site), site.hub.bytes_sent) == ([serving], before, 0)
     assert_no_trace(site, "svc")

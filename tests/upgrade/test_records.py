@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from preheat import deploy, rollback
+from preheat import deploy, evaluate, rollback
 from tests.conftest import ROOT
 from tests.flows.conftest import site  # noqa: F401
 from tests.flows.site import local_cluster
@@ -14,6 +14,7 @@ from tests.nodes.test_ledger import holds
 from tests.supply.conftest import hub  # noqa: F401
 
 RELEASE = "0a2a1ea"
+EARLY = {"quality": None}
 KEY = "the-services-key"
 
 
@@ -34,7 +35,7 @@ def earlier(tmp_path_factory):
 
 def test_its_records_open_whole_and_nothing_is_restarted(site, earlier, monkeypatch):  # noqa: F811
     monkeypatch.setenv("PREHEAT_API_KEY", KEY)
-    one, two = site.recipe("one", version="one"), site.recipe("two", version="two")
+    one, two = (site.recipe(name, keys=EARLY, version=name) for name in ("one", "two"))
     earlier(
         "from preheat.flows.deploy import deploy\n"
         f"for recipe in {[str(one), str(two)]}: deploy(recipe, {str(site.cluster)!r}, 'svc')"
@@ -48,6 +49,9 @@ def test_its_records_open_whole_and_nothing_is_restarted(site, earlier, monkeypa
     # It knew no node's id and no key's hash. Its ranks tell both.
     site.edit_cluster(n2={"name": "worker"})
     assert deploy(two, site.cluster, "svc").outcome == "unchanged"
+    assert evaluate("svc", site.cluster).quality["verdict"]["outcome"] == "passed", (
+        "that deploy took a reference"
+    )
     assert site.serving()["pid"] == pid
     monkeypatch.setenv("PREHEAT_API_KEY", "another-key")
     rollback("svc", site.cluster)
@@ -66,6 +70,7 @@ def test_a_tokenizer_that_it_left_unpinned_is_pinned_without_a_restart(site, ear
     recipe = site.recipe(
         "one",
         keys={
+            **EARLY,
             "args": [
                 "--tokenizer",
                 "lab/tokenizer",
@@ -73,7 +78,7 @@ def test_a_tokenizer_that_it_left_unpinned_is_pinned_without_a_restart(site, ear
                 "/nvme/draft",
                 "--lora-modules",
                 "a=in-image/lora",
-            ]
+            ],
         },
     )
     earlier(f"from preheat.flows.deploy import deploy; deploy({str(recipe)!r}, {str(site.cluster)!r}, 'svc')")
