@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from preheat.bench.tables import Grid
@@ -22,6 +24,8 @@ from preheat.tasks.markdown import block, inline
 from preheat.tasks.publishing import publish_markdown
 from preheat.tasks.run import Run
 
+_RELAUNCH = "If it has gone wrong while it ran, `preheat start --force` relaunches it."
+
 
 def evaluate_serving(run: Run, surveyed: Survey, release: Release, accepting: bool = False) -> Judgement:
     """Raises for a breach. Nothing is stopped."""
@@ -34,6 +38,23 @@ def evaluate_serving(run: Run, surveyed: Survey, release: Release, accepting: bo
             return concluded(judgement, report)
 
     return evaluate()
+
+
+def evaluate_replicas(run: Run, surveyed: Survey, releases: Sequence[Release]) -> Judgement:
+    """The first one's judgement. A failure names every replica that failed, and tells of the first."""
+    judgements, failures = [], {}
+    for release in releases:
+        try:
+            with run.about(release.plan.service) if release.replica_of else contextlib.nullcontext():
+                judgements.append(evaluate_serving(run, surveyed, release))
+        except GateFailed as error:
+            failures[release.plan.service] = error
+    for first in failures.values():
+        if len(releases) > 1:
+            first.message = f"replica{'s' * (len(failures) > 1)} {' and '.join(failures)}: {first.message}"
+        first.hint = f"{_RELAUNCH} {first.hint or ''}".strip()
+        raise run.failed(first, releases[0])
+    return judgements[0]
 
 
 def take_reference(run: Run, surveyed: Survey, serving: Release, settings: Release) -> None:
@@ -53,8 +74,9 @@ def take_reference(run: Run, surveyed: Survey, serving: Release, settings: Relea
             except (GateFailed, NodeUnreachable) as error:
                 report(Progress(f"release {serving.id} gave no reference: {error}", warning=True))
                 return
-            lead = f"release {serving.id}, which serves, fails the quality gate" * bool(verdict.breaches)
-            report(Progress(f"{lead or verdict.outcome}: {verdict.reason}", warning=bool(lead)))
+            failing = f"release {serving.id}, which serves, fails the quality gate (`preheat eval` shows how)"
+            lead = failing if verdict.breaches else verdict.outcome
+            report(Progress(f"{lead}: {verdict.reason}", warning=bool(verdict.breaches)))
 
     lacking = _references(run, surveyed, release, run.reporter("reference")).lacks_answers(release)
     if lacking and is_serving(run.fleet, serving.plan, Effort.ONCE).serving:

@@ -31,17 +31,17 @@ class Asker:
         self._standard = not endpoint.engine or engine_named(endpoint.engine).openai_logprobs
         self._logprobs = logprobs
         self._completes = True
-        self._reasons = False
+        self.reasons = False
         self._taken: dict[str, tuple[bool, bool]] = {}
         """By route: whether it takes temperature 0, and log-probabilities."""
         self.chats = not _has_default_template(endpoint)
 
     def ask(self, probe: Probe, timeout: float) -> tuple[Answer, Reply]:
         answer = self._send(probe, timeout)
-        if probe.ability and not self._reasons and answer.finish_reason == "length" and answer.is_thinking:
-            self._reasons = True
+        if probe.ability and not self.reasons and answer.finish_reason == "length" and answer.is_thinking:
+            self.reasons = True
             answer = self._send(probe, timeout)
-        self._reasons |= answer.is_thinking
+        self.reasons |= answer.is_thinking
         return answer, self._reply(probe, answer)
 
     def _send(self, probe: Probe, timeout: float) -> Answer:
@@ -73,7 +73,7 @@ class Asker:
             body |= {"logprobs": TOP} if as_count else {"logprobs": True, "top_logprobs": TOP}
         if path == COMPLETIONS:
             return body | {"prompt": f"Q: {probe.prompt}\nA:" if probe.chat else probe.prompt}
-        if probe.ability and self._reasons:
+        if probe.ability and self.reasons:
             room = self._context - probe.tokens if self._context else _TO_REASON
             body["max_tokens"] += max(min(_TO_REASON, room // 2), 0)
         if probe.tools:
@@ -99,8 +99,8 @@ class Asker:
             return (garbling(answer.words) or guessing(positions)) if answer.words else None
         if cut_short and not answer.words:
             # Either a parser holds back a thought that has not ended, or every token was padding.
-            self._reasons |= not garbling("".join(position.token or "" for position in positions))
-            return None if self._reasons else "is empty"
+            self.reasons |= not garbling("".join(position.token or "" for position in positions))
+            return None if self.reasons else "is empty"
         return garbling(answer.words) or leak(answer.reasoning + answer.text) or guessing(positions)
 
 

@@ -35,8 +35,9 @@ class Distance:
 
 
 def distance(one: Reply, other: Reply) -> Distance:
+    """An error counts only where `other`, the reference, had an answer."""
     if one.failed or other.failed:
-        return Distance(1.0, 1) if one.failed != other.failed else Distance()
+        return Distance() if other.failed else Distance(1.0, 1)
     if one.vector and other.vector:
         return Distance(_between_vectors(unpacked(one.vector), unpacked(other.vector)), 1)
     if found := list(_between_positions(one.positions, other.positions)):

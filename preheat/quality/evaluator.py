@@ -33,7 +33,6 @@ class _Sheet:
     repeats: list[tuple[Reply, Reply]] = field(default_factory=list)
     late: set[str] = field(default_factory=set)
     timed_out: bool = False
-    refusals: list[str] = field(default_factory=list)
     paces: dict[str, float] = field(default_factory=dict)
     """Seconds a token, the latest last."""
 
@@ -77,6 +76,7 @@ class Evaluator:
             measured_at=at,
             subject=self.subject,
             replies=sheet.replies,
+            context=self._context,
             noise=noise_of(sheet.repeats),
             seconds=round(time.monotonic() - began, 2),
             timed_out=sheet.timed_out,
@@ -97,7 +97,7 @@ class Evaluator:
 
     def _traits(self) -> Traits:
         chats = self._asker.chats
-        return Traits(self._generates, chats, self.tools and chats, self._context)
+        return Traits(self._generates, chats, self.tools and chats, self._context, self._asker.reasons)
 
     def _is_owed(self, probe: Probe) -> bool:
         return probe.ability == "cases" or bool(
@@ -120,8 +120,6 @@ class Evaluator:
             if answer.timed_out:
                 sheet.late.add(probe.id)
                 sheet.timed_out = True
-            elif probe.ability != "cases" and (answer.too_long or answer.refused):
-                sheet.refusals.append(str(answer.error))
             elif batch.again:
                 sheet.repeats.append((sheet.replies[probe.id], reply))
             else:
@@ -138,8 +136,8 @@ class Evaluator:
         if late := sheet.late - sheet.replies.keys():
             limit = f"quality.time_limit ({human_seconds(self.settings.time_limit)})"
             said.append(f"the engine is slow, so {len(late)} of {count} prompts did not fit in {limit}")
-        if sheet.refusals:
-            said.append(f"the server turned down {len(sheet.refusals)} of the prompts: {sheet.refusals[0]}")
+        if errors := [reply.text for reply in sheet.replies.values() if reply.failed]:
+            said.append(f"{len(errors)} of the prompts got an error: {errors[0]}")
         drifting = [reply for reply in sheet.replies.values() if reply.group and not reply.failed]
         if self._generates and drifting and not any(reply.positions for reply in drifting):
             said.append("there are no log-probabilities, so drift is taken from the text, which shows less")

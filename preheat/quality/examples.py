@@ -31,7 +31,7 @@ def _fault(reply: Reply, before: Reply | None, blamed: bool) -> tuple[float, str
     """How bad it is, and why."""
     if reply.panel and reply.flaw:
         return 3, reply.flaw
-    if reply.right is False and before and before.right:
+    if not reply.right and before and before.right:
         return 2 if reply.ability == "cases" else 0.5, "is wrong, and was right"
     moved = distance(reply, before).mean if reply.group and before else 0
     if moved >= _WORTH_SHOWING:

@@ -27,6 +27,8 @@ _MOST_OWN_NOISE = 0.1
 # What one odd position may add. In text, a near tie between two words counts in full.
 _ODD_POSITION, _ODD_WORDS = 0.1, 2.0
 _SLIPS = 0.25
+# An engine that fits its context to the free memory gets a slightly different one at each boot.
+_CONTEXT_LEEWAY = 0.25
 
 
 def judge(
@@ -97,7 +99,11 @@ def scores_of(evaluation: Evaluation, reference: Evaluation | None) -> Iterator[
     """Where both were asked some of the same questions, it counts those alone."""
     pairs = _pairs(evaluation, reference) if reference else []
     for ability in get_args(Ability):
-        shared = [(ours, theirs) for ours, theirs in pairs if ours.ability == ability]
+        shared = [
+            (ours, theirs)
+            for ours, theirs in pairs
+            if ours.ability == ability and (ours.right, theirs.right) != (None, None)
+        ]
         own = [ours for ours, _ in shared] or _of(evaluation, ability)
         if own:
             theirs = sum(bool(reply.right) for _, reply in shared) if shared else None
@@ -114,7 +120,9 @@ def _pairs(evaluation: Evaluation, reference: Evaluation) -> list[tuple[Reply, R
 
 
 def _of(evaluation: Evaluation, ability: str) -> list[Reply]:
-    return [reply for reply in evaluation.replies.values() if reply.ability == ability]
+    return [
+        reply for reply in evaluation.replies.values() if reply.ability == ability and reply.right is not None
+    ]
 
 
 def _noise(evaluation: Evaluation, group: str) -> float:
@@ -129,6 +137,7 @@ def _findings(
     if reference:
         found += _drifted(drifts_of(answers, reference, settings))
         found += _losses(scores_of(answers, reference), settings.max_loss)
+        found += _shortened(answers.context, reference.context, settings.max_loss)
     return {(each.check, each.of): each for each in found}
 
 
@@ -172,6 +181,12 @@ def _losses(scores: Iterator[Score], allowed: float) -> Iterator[Breach]:
             name = ABILITIES[each.ability]
             said = f"{each.right} of {each.asked} {name} are right, where the reference had {each.reference}"
             yield Breach(check="ability", of=each.ability, message=said)
+
+
+def _shortened(context: int | None, before: int | None, allowed: float) -> Iterator[Breach]:
+    if context and before and context < before * (1 - max(allowed, _CONTEXT_LEEWAY)):
+        said = f"the context is {context:,} tokens, where the reference had {before:,}"
+        yield Breach(check="ability", of="context", message=said)
 
 
 def _outcome(

@@ -29,6 +29,7 @@ class Reply(Record):
     """The prompts whose drift it counts towards."""
     ability: Ability | None = None
     right: bool | None = None
+    """None for an open prompt, and for one that was too long."""
     panel: str | None = None
     """The answers among which its sanity is judged."""
     flaw: str | None = None
@@ -60,7 +61,7 @@ class Breach(Record):
     check: str
     """`sanity`, `drift`, `ability` or `floor`."""
     of: str
-    """The panel, group or ability."""
+    """The panel, group or ability, or `context`."""
     message: str
 
     @property
@@ -106,6 +107,8 @@ class Evaluation(Record):
     subject: Subject
     replies: dict[str, Reply]
     """By the probe's id."""
+    context: int | None = None
+    """The longest request that the server says it takes, in tokens."""
     noise: dict[str, float] = Field(default_factory=dict)
     """By group, and under `all`: how far its own answers moved when they were asked for again."""
     seconds: float = 0.0

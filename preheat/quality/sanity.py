@@ -15,7 +15,7 @@ _MARKER = re.compile(
     r"|\[/?(?:INST|TOOL_CALLS)\]|</?(?:\w+:)?(?:tool_calls?|function_calls?|arg_key)>|<(?:function|parameter)="
 )
 # Without a reasoning parser these are how a model marks its thinking, and some box their answer.
-_MEANT = re.compile(r"think|thought|box|response|solution", re.IGNORECASE)
+_MEANT = re.compile(r"think|thought|box|(?<!tool_)response|solution", re.IGNORECASE)
 _BARE_CALL = re.compile(r'\W*(?:json\W*)?"name"\s*:\s*"\w+"\s*,\s*"(?:arguments|parameters)"')
 _RULE = re.compile(r"[-=_*#~+|:\u2500-\u257f]{3,}")
 _WORD = re.compile(r"[^\W\d_]+")

@@ -70,5 +70,5 @@ class Tune(Table):
     time_limit: Deadline | None = None
     """No new combination is tried after this. The confirmation comes on top."""
     confirmations: Annotated[int, Field(ge=2, le=MOST_CONFIRMATIONS)] = 3
-    """The most rounds in which the best trial and the recipe as it is are measured again."""
+    """The most rounds in which the best trial and the recipe as it is are measured again, from 2 to 10."""
     workload: Workload = Field(default_factory=Workload)

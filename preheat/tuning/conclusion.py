@@ -61,7 +61,10 @@ def _judged(search: Search, confirmation: Confirmation) -> tuple[Verdict, str]:
         return "no winner" if fault else "no gain", f"The best trial, {label}, has not been confirmed."
     wins = f"Trial {confirmation.challenger.number} wins, with {label}."
     if fault:
-        return "improved", f"{wins} It scored {ours} {unit_of(search)}, and {AS_IT_IS} cannot serve: {fault.why}."
+        return (
+            "improved",
+            f"{wins} It scored {ours} {unit_of(search)}, and {AS_IT_IS} cannot serve: {fault.why}.",
+        )
     if margin and margin.gain > margin.noise:
         return "improved", (
             f"{wins} Measured again, it was {margin.gain:.0%} faster than {AS_IT_IS}: "

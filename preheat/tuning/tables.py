@@ -21,7 +21,8 @@ def intent(search: Search) -> list[str]:
         for metric, name in TIMES.items()
         if (limit := getattr(workload.goodput, metric))
     ]
-    budget = [f"{search.most_trials} trials"] if search.most_trials and search.most_trials < count else []
+    most = search.most_trials
+    budget = [f"{most} trial{'s' * (most != 1)}"] if most and most < count else []
     budget += [human_seconds(search.time_limit)] if search.time_limit else []
     within = f", for at most {' or '.join(budget)}" if budget else ""
     return [
@@ -74,8 +75,12 @@ def faults(search: Search) -> list[str]:
 
 
 def trial_line(search: Search, trial: Trial) -> str:
-    score = score_of(search, trial)
-    found = clipped(one_line(score.why or f"{number(score.value)} {unit_of(search)}"), _LONGEST_FAULT)
+    # It may not be in the search yet, and the first result is what shows an embedder.
+    score, unit = (
+        score_of(search, trial),
+        unit_of(search.model_copy(update={"trials": (*search.trials, trial)})),
+    )
+    found = clipped(one_line(score.why or f"{number(score.value)} {unit}"), _LONGEST_FAULT)
     return f"Trial {trial.number}, {_label(search, trial)}{', again' if trial.confirms else ''}: {found}"
 
 

@@ -88,6 +88,7 @@ def test_eval_finds_a_replica_that_went_wrong_later_and_restarts_nothing(new_sit
     assert run.json["error"]["stage"].endswith("2 quality")
     assert "&lt;i&gt;Other&lt;/i&gt; words." in report.read_text()
     gated.turns(0, says="<i>Other</i> words.")
+    site.run("eval", "svc").expect(1, "replicas svc and svc#2: the answers failed twice")
     assert gated.deploy("--accept-drift", keys={"replicas": 2}).expect(0).json["outcome"] == "unchanged"
     site.run("eval", "svc").expect(0)
     assert [rank.pid for rank in site.cues.ranks()] == pids

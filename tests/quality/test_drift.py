@@ -40,7 +40,6 @@ def vector(*numbers):
         (said(*"abcd"), said(*"abcd", chance=None), 0, 4),
         (said(*"abcd"), said(*"axcd", chance=None), 0.5, 2),
         (said(*"abcd", chance=None), said(*"abc", chance=None), 0.25, 4),
-        (said("a"), said("HTTP 500", failed=True), 1, 1),
         (vector(3, 4), vector(3, 4), 0, 1),
         (vector(3, 4), vector(-3, -4), 1, 1),
         (vector(3, 4), vector(0.6, 0.8), 2 / 3, 1),
@@ -50,6 +49,11 @@ def vector(*numbers):
 def test_the_distance_between_two_answers(one, other, mean, positions):
     for found in (distance(one, other), distance(other, one)):
         assert (found.mean, found.positions) == (pytest.approx(mean, abs=1e-3), positions)
+
+
+def test_an_error_is_drift_only_where_the_reference_had_an_answer():
+    error = said("HTTP 500", failed=True)
+    assert (distance(error, said("a")).mean, distance(said("a"), error).positions) == (1, 0)
 
 
 HALF, QUARTER = math.log(0.5), math.log(0.25)

@@ -109,6 +109,31 @@ def test_a_server_that_only_chats_is_asked_everything_by_chat(scripted, evaluate
     assert [reply.text for reply in answers.replies.values()] == [PROSE] * 20
 
 
+def test_prompts_that_are_turned_down_count_against_a_reference_that_answered_them(scripted, evaluate):
+    def refusing(longest, why):
+        url = scripted(lambda _, body: [whole(400, {"error": why})] if len(str(body)) > longest else saying())
+        return evaluate(url)
+
+    whole_context, short = refusing(10**6, ""), refusing(1000, "the prompt is too long")
+
+    assert (breaches(short), breaches(whole_context, short)) == ([], [])
+    assert breaches(short, whole_context) == [("drift", "long")]
+    assert marks(short, "recall") == [None] * 3 and "slow" not in str(short.warnings)
+    assert ("sanity", "short") in breaches(refusing(0, "no such model"))
+
+
+@pytest.mark.parametrize(("context", "found"), [(4000, []), (1024, [("ability", "context")])])
+def test_a_context_that_has_shrunk_by_much_is_a_loss(scripted, evaluate, context, found):
+    url = scripted(lambda *_: saying())
+    assert breaches(evaluate(url, context=context), evaluate(url, context=4096)) == found
+
+
+def test_a_model_that_reasons_is_asked_for_drift_at_every_length_before_it_is_made_to_think():
+    planned = batches(Traits(True, True, True, 1 << 20, reasons=True), Quality(), ())
+    thinks = [batch.probes[0].ability in ("tools", "recall") for batch in planned]
+    assert (thinks, sum(thinks)) == (sorted(thinks), 7)
+
+
 def test_garbage_only_at_long_context_fails_with_no_reference(scripted, evaluate):
     url = scripted(lambda _, body: saying("!" * 24 if len(str(body)) > 4000 else PROSE))
     assert breaches(evaluate(url, context=4096, rounds=2)) == [("sanity", "2,048-token")]

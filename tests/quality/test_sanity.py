@@ -62,6 +62,7 @@ def test_garbage_is_told_from_weak_prose_code_and_other_languages(text, flaw):
         ('<tool_call>\n{"name": "f"}', True),
         ("[TOOL_CALLS]f{}", True),
         ("<|tool_call>call:f{}", True),
+        ("Okay<|tool_response|>", True),
         ("<think>Hm.</think> Paris.", False),
         ("<|begin_of_box|>4<|end_of_box|>", False),
         ("Use <b>bold</b>, and x <| f |> g if a < b | c > d.", False),

@@ -22,8 +22,10 @@ class TrialGate:
         fleet, release = candidate.fleet, candidate.release
         if not release.plan.quality.enabled:
             return SKIPPED
+        # A flag that shortens the context is only tried if the operator names it.
+        reference = self.reference and self.reference.model_copy(update={"context": None})
         judgement = candidate.during(
-            lambda say: measure_and_judge(fleet, release, self.reference, True, say), report, math.inf, ""
+            lambda say: measure_and_judge(fleet, release, reference, True, say), report, math.inf, ""
         )
         announce(judgement, report)
         if judgement.verdict.breaches:

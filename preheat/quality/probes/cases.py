@@ -8,10 +8,14 @@ import re
 from preheat.quality.probes.probe import Probe
 from preheat.spec.quality import Case
 
+_SHOWN = 100
+
 
 def probe_of(case: Case) -> Probe:
+    prompt = case.prompt or "\n".join(str(message.get("content") or "") for message in case.messages)
+    wanted = ", ".join(filter(None, (case.tool, *case.expect, case.regex)))
     return Probe(
-        case.prompt or "\n".join(str(message.get("content") or "") for message in case.messages),
+        prompt,
         case.max_tokens,
         ability="cases",
         check=functools.partial(_meets, case),
@@ -20,7 +24,7 @@ def probe_of(case: Case) -> Probe:
         tools=case.tools,
         tool=case.tool,
         expected=repr((case.expect, case.regex)),
-        title=case.name,
+        title=f"{case.name or prompt[-_SHOWN:]} (expects {wanted})",
     )
 
 

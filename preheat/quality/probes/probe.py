@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from preheat.bench.endpoint import is_too_long
 from preheat.quality.records import Ability, Group, Reply
 
-_SHOWN = 240
 _CHARACTERS_A_TOKEN = 3.5
 
 
@@ -44,7 +44,7 @@ class Probe:
 
     @property
     def shown(self) -> str:
-        return self.title or (self.prompt if len(self.prompt) <= _SHOWN else "…" + self.prompt[-_SHOWN:])
+        return self.title or self.prompt
 
     @property
     def tokens(self) -> int:
@@ -57,6 +57,9 @@ class Probe:
         return Reply(prompt=self.shown, text=text, right=right, flaw=flaw, **kinds, **measured)
 
     def failure(self, error: str) -> Reply:
-        """llama.cpp answers 500 when a weak model writes a call that it cannot parse, which is only wrong."""
+        if is_too_long(error) and self.ability != "cases":
+            # It counts only against a reference that could answer.
+            return self.reply(error, None, failed=True).model_copy(update={"panel": None})
+        # llama.cpp answers 500 when a weak model writes a call that it cannot parse, which is only wrong.
         flaw = None if self.tools else "is an error"
         return self.reply(error, False if self.ability else None, flaw, failed=True)

@@ -39,6 +39,7 @@ class Traits:
     chats: bool
     tools: bool
     context: int | None
+    reasons: bool = False
 
 
 def first_probe(generates: bool) -> Probe:
@@ -49,8 +50,11 @@ def batches(traits: Traits, settings: Quality, cases: Sequence[Case]) -> list[Ba
     longest = min(traits.context or _UNKNOWN_CONTEXT, settings.longest_prompt)
     of_round = _generating if traits.generates else _pooling
     ours = [batch for number in range(settings.rounds) for batch in of_round(number, traits, longest)]
-    # An operator's prompts may be long, and llama.cpp's slots share one context.
-    return [batch for batch in ours if batch.probes] + [Batch((probe_of(case),), "case") for case in cases]
+    if traits.reasons:
+        # Each of these takes a whole thought, and would leave no time for the longer documents.
+        ours.sort(key=lambda batch: batch.probes[0].ability in ("tools", "recall"))
+    # An operator's prompts may be long, so each goes alone.
+    return ours + [Batch((probe_of(case),), "case") for case in cases]
 
 
 def _generating(number: int, traits: Traits, longest: int) -> Iterator[Batch]:
@@ -62,13 +66,15 @@ def _generating(number: int, traits: Traits, longest: int) -> Iterator[Batch]:
     yield Batch((*chats[:1], *texts[:0:-1]), "short", again=True)
     yield Batch((*texts[:1], *chats[:0:-1]), "short", again=True)
     if traits.tools:
-        yield from (Batch((probe,), "tools") for probe in _share(tool_calls(), number))
+        yield from _spread(_share(tool_calls(), number), "tools", together=traits.reasons)
     for length in LENGTHS[number : number + 1 if number + 1 < _ROUNDS else None]:
         if length <= longest:
             opening, *facts = haystack(length, sanity=traits.chats)
             yield Batch((opening,), "long")
-            yield from (Batch((fact,), "cached", after=opening) for fact in facts)
             yield Batch((opening,), "cached", again=True)
+            # llama.cpp's slots share one context.
+            roomy = AT_ONCE * length <= (traits.context or 0)
+            yield from _spread(facts, "facts", traits.reasons and roomy, opening)
     mine = _share(tasks(), number)
     yield from (Batch(mine[start : start + AT_ONCE], "tasks") for start in range(0, len(mine), AT_ONCE))
 
@@ -79,6 +85,11 @@ def _pooling(number: int, traits: Traits, longest: int) -> Iterator[Batch]:
     yield from (Batch((query,), "short", again=True) for query in queries)
     if _POOLED_LENGTHS[number] <= longest:
         yield Batch((long_ranking(_POOLED_LENGTHS[number]),), "long")
+
+
+def _spread(probes: Sequence[Probe], pace: str, together: bool, after: Probe | None = None) -> list[Batch]:
+    groups = [tuple(probes)] if together else [(probe,) for probe in probes]
+    return [Batch(group, pace, after=after) for group in groups]
 
 
 def _share(probes: Sequence[Probe], number: int) -> tuple[Probe, ...]:
