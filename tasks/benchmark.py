@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from prefect.artifacts import create_image_artifact, create_table_artifact
@@ -10,12 +9,12 @@ from prefect.artifacts import create_image_artifact, create_table_artifact
 from preheat.bench.records import Result
 from preheat.bench.tables import points_grid
 from preheat.gates.benchmark.on_request import earlier_results, measure_release, measure_url
-from preheat.planning.names import slug
 from preheat.progress import Progress, Report
 from preheat.spec.gates import Benchmark
 from preheat.state.benchmarks import trend_of
 from preheat.state.records import Release
 from preheat.tasks.defining import stage_task
+from preheat.tasks.publishing import artifact_key
 from preheat.tasks.run import Run
 
 _STAGE = "benchmark"
@@ -40,7 +39,7 @@ def measure_address(run: Run, url: str, model: str | None, settings: Benchmark) 
 
 def publish_result(result: Result, earlier: Sequence[Result], report: Report) -> None:
     """Descriptions are markdown, so they hold no text of the user's."""
-    key = "benchmark-" + re.sub("[._]", "-", slug(result.subject.service or "url"))
+    key = artifact_key("benchmark", result.subject.service or "url")
     try:
         grid, trend = points_grid(result), trend_of(earlier, result)
         rows = [dict(zip(grid.heads, row, strict=True)) for row in grid.rows]

@@ -2,6 +2,8 @@
 
 import re
 
+from preheat.bench.tables import Grid
+
 
 def inline(text: str) -> str:
     return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(text.split()))
@@ -10,3 +12,9 @@ def inline(text: str) -> str:
 def block(text: str) -> str:
     fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
     return f"{fence}\n{text}\n{fence}"
+
+
+def table(grid: Grid) -> str:
+    rule = ["---" if place < grid.text_columns else "--:" for place in range(len(grid.heads))]
+    heads, *rows = (list(map(inline, row)) for row in (grid.heads, *grid.rows))
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heads, rule, *rows))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import re
 from concurrent.futures import wait
 
 from prefect.artifacts import create_markdown_artifact
@@ -11,7 +12,7 @@ from prefect.events import emit_event
 from preheat.nodes.fleet import in_background
 from preheat.planning.allocation import allocation_of
 from preheat.planning.command import docker_run
-from preheat.planning.names import event_resource
+from preheat.planning.names import event_resource, slug
 from preheat.planning.plan import Plan, RankSpec
 from preheat.progress import gpus_in_words
 from preheat.rollout.outcome import Failure, Outcome
@@ -90,6 +91,11 @@ def _bars(timeline: Timeline) -> str:
         row = f"{title:{max(map(len, titles))}} {bar:{_BAR_WIDTH + 1}} {span.end - span.start:7.1f} s"
         rows.append(row if span.ok else f"{row} failed")
     return "\n".join(rows)
+
+
+def artifact_key(kind: str, service: str) -> str:
+    """Prefect takes only lowercase letters, digits and dashes."""
+    return f"{kind}-" + re.sub("[._]", "-", slug(service))
 
 
 def publish_markdown(key: str, description: str, markdown: str) -> None:

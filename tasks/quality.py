@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Sequence
 from typing import Any
 
-from preheat.bench.tables import Grid
 from preheat.errors import GateFailed, NodeUnreachable
 from preheat.gates.benchmark.subject import lineage_of
 from preheat.gates.quality.gate import concluded
 from preheat.gates.quality.measuring import Judgement
 from preheat.gates.quality.references import References
-from preheat.planning.names import slug
 from preheat.progress import Progress, Report
 from preheat.quality.tables import drift_grid, examples_in_words, scores_grid
 from preheat.state.records import OWN, Release, ServiceState
 from preheat.state.serving import Effort, is_serving
 from preheat.state.survey import Survey
 from preheat.tasks.defining import stage_task
-from preheat.tasks.markdown import block, inline
-from preheat.tasks.publishing import publish_markdown
+from preheat.tasks.markdown import block, inline, table
+from preheat.tasks.publishing import artifact_key, publish_markdown
 from preheat.tasks.run import Run
 
 _RELAUNCH = "If it has gone wrong while it ran, `preheat start --force` relaunches it."
@@ -118,14 +115,8 @@ def publish_judgement(judgement: Judgement, report: Report) -> None:
     said = [verdict.reason, *(each.message for each in (*verdict.breaches, *verdict.changes)[1:])]
     parts = [f"# Answers of {inline(evaluation.subject.name)}: {verdict.outcome}"]
     parts.append("\n".join(f"- {inline(each)}" for each in (*said, *verdict.warnings)))
-    parts += [_table(grid) for grid in (drift_grid(verdict), scores_grid(verdict)) if grid.rows]
+    parts += [table(grid) for grid in (drift_grid(verdict), scores_grid(verdict)) if grid.rows]
     if verdict.worst:
         parts += ["## The worst prompts", block(examples_in_words(verdict, len(verdict.worst)))]
-    key = "quality-" + re.sub("[._]", "-", slug(evaluation.subject.service or ""))
+    key = artifact_key("quality", evaluation.subject.service or "")
     publish_markdown(key, f"Quality: {verdict.outcome}", "\n\n".join(parts))
-
-
-def _table(grid: Grid) -> str:
-    rule = ["---" if place < grid.text_columns else "--:" for place in range(len(grid.heads))]
-    rows = (map(inline, grid.heads), rule, *(map(inline, row) for row in grid.rows))
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -34,7 +34,7 @@ class _Sheet:
     late: set[str] = field(default_factory=set)
     timed_out: bool = False
     paces: dict[str, float] = field(default_factory=dict)
-    """Seconds a token, the latest last."""
+    """Seconds a token."""
 
     def fits(self, batch: Batch) -> bool:
         if batch.after and batch.after.id not in self.replies:
@@ -55,6 +55,9 @@ class Evaluator:
 
     def evaluate(self, only: Collection[str] | None = None) -> Evaluation:
         """`only` names probes to ask once more, whatever time they take."""
+        if only is None and self._generates:
+            # An engine may compile for its first log-probabilities, which says nothing of its pace.
+            self._asker.ask(Probe("Hello", 1, chat=False, group="text"), self.request_timeout)
         began, at = time.monotonic(), datetime.now(UTC)
         sheet, said_at = _Sheet(began + self.settings.time_limit), began
         if only is None:

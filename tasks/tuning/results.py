@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator
 
 from prefect.artifacts import create_image_artifact, create_markdown_artifact, create_table_artifact
 
-from preheat.bench.tables import Grid
 from preheat.errors import PreheatError
-from preheat.planning.names import slug
 from preheat.progress import Progress, Report
 from preheat.rollout.outcome import Outcome, RunFailed
 from preheat.rollout.tune_files import Files
 from preheat.rollout.tuned import Tuned
 from preheat.tasks.defining import stage_task
-from preheat.tasks.markdown import block, inline
+from preheat.tasks.markdown import block, inline, table
+from preheat.tasks.publishing import artifact_key
 from preheat.tasks.run import Run
 from preheat.tuning.records import Search, Values
 from preheat.tuning.summary import summary_of
@@ -70,7 +68,7 @@ class Results:
 
     def _create_artifacts(self, report: Report) -> None:
         """Descriptions are markdown, so they hold no text of the user's."""
-        search, key = self._search, "tune-" + re.sub("[._]", "-", slug(self._files.service))
+        search, key = self._search, artifact_key("tune", self._files.service)
         try:
             from preheat.bench.charts import data_url
             from preheat.tuning.chart import pareto_chart
@@ -92,11 +90,5 @@ class Results:
         search, summary, front = self._search, self._summary, front_grid(self._search)
         parts = [f"# Tuning of {inline(search.name)}", f"**{inline(summary.reason)}**"]
         parts += map(inline, (*summary.warnings, *intent(search)))
-        parts += ["## Trials", _table(trials_grid(search)), *map(inline, faults(search))]
-        return "\n\n".join([*parts, *(["## Pareto front", _table(front)] if front.rows else [])])
-
-
-def _table(grid: Grid) -> str:
-    rule = ["---" if place < grid.text_columns else "--:" for place in range(len(grid.heads))]
-    heads, *rows = (list(map(inline, row)) for row in (grid.heads, *grid.rows))
-    return "\n".join(f"| {' | '.join(row)} |" for row in (heads, rule, *rows))
+        parts += ["## Trials", table(trials_grid(search)), *map(inline, faults(search))]
+        return "\n\n".join([*parts, *(["## Pareto front", table(front)] if front.rows else [])])

@@ -193,6 +193,13 @@ def test_out_of_time_it_asks_the_first_prompt_the_cases_and_the_floors_and_says_
     assert "the engine is slow, so 11 of 23 prompts did not fit" in answers.warnings[0]
 
 
+def test_the_first_log_probabilities_are_asked_for_before_the_clock_starts(serve, evaluate):
+    url = serve().api.url
+    answers = evaluate(url, time_limit=1e-6)
+    asked = [each["body"] for each in standin.ask(url + "/standin/requests")]
+    assert ([body["max_tokens"] for body in asked if body["logprobs"]], len(answers.replies)) == ([1, 6], 1)
+
+
 def test_a_server_that_drops_the_connection_fails_the_gate(scripted, evaluate):
     with pytest.raises(GateFailed, match="a request of the quality gate failed"):
         evaluate(scripted(lambda *_: []))
