@@ -43,9 +43,14 @@ def awaits(surveyed: Survey, search: str, service: str) -> bool:
 def abandoned_searches(surveyed: Survey, service: str) -> list[str]:
     """Those with no run at work on them, and with something left that a run on `service` should do."""
 
-    def is_left(search: str, records: list[str]) -> bool:
-        holder, journal = surveyed.holder_of(search), surveyed.state(search).journal
-        booting_again = records == [search] and journal is not None and journal.undoing
+    def is_left(search: str) -> bool:
+        holder, booting_again = surveyed.holder_of(search), has_turned_back(surveyed, search)
         return not (holder and holder.connected) and (not booting_again or awaits(surveyed, search, service))
 
-    return [search for search, records in searches(surveyed).items() if is_left(search, records)]
+    return list(filter(is_left, searches(surveyed)))
+
+
+def has_turned_back(surveyed: Survey, search: str) -> bool:
+    """Its trials are gone, and what they displaced has been started again."""
+    journal = surveyed.state(search).journal
+    return searches(surveyed).get(search) == [search] and journal is not None and journal.undoing

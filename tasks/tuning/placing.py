@@ -112,7 +112,7 @@ class Placer:
 
     def _placing(self, request: Request, placed: Sequence[Claim], surveyed: Survey) -> TrialPlacing:
         search, own = self._lease.service, surveyed.state(request.name)
-        if surveyed.sound(request.name).current or (own.journal and not own.is_trial):
+        if surveyed.sound(request.name).current or (own.pending and not own.is_trial):
             said = f"{request.name} would be a trial of {self._request.name}, and is another service's name"
             raise InputError(said, hint="Choose another --name.")
         # Where the last trial was, so that the two sides of a confirmation have the same GPUs.

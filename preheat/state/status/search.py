@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from preheat.record import Record
 from preheat.state.survey import Survey
-from preheat.state.trials import displaced_by, searches
+from preheat.state.trials import displaced_by, has_turned_back, searches
 
 
 class SearchStatus(Record):
@@ -21,8 +21,8 @@ class SearchStatus(Record):
 def search_statuses(surveyed: Survey) -> Iterator[SearchStatus]:
     for search, records in searches(surveyed).items():
         trials = [release for name in records if (release := surveyed.state(name).pending)]
-        holder, journal = surveyed.holder_of(search), surveyed.state(search).journal
-        if records == [search] and journal and journal.undoing and not displaced_by(surveyed, search):
+        holder = surveyed.holder_of(search)
+        if has_turned_back(surveyed, search) and not displaced_by(surveyed, search):
             continue
         yield SearchStatus(
             service=str(trials[0].trial_of),

@@ -153,7 +153,7 @@ def test_an_outage_is_told_once_and_lasts_through_failed_heals():
 def uses(attribute):
     files = [
         *ROOT.glob("preheat/**/*.py"),
-        *(file for top in ("flows", "tasks") for file in ROOT.glob(f"{top}/*.py")),
+        *(file for top in ("flows", "tasks") for file in ROOT.glob(f"{top}/**/*.py")),
     ]
     return {
         str(file.resolve().relative_to(ROOT.resolve()))
