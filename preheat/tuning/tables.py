@@ -13,9 +13,10 @@ from preheat.tuning.scores import TIMES, generates, merit, score_of, unit_of
 _LONGEST_LABEL, _LONGEST_FAULT = 200, 500
 
 
-def intent(search: Search) -> list[str]:
-    """What will be tried and how it is judged, a sentence a line."""
+def intent(search: Search, pools: bool = False) -> list[str]:
+    """What will be tried and how it is judged. `pools` tells of an embedder before any trial shows it."""
     workload, count = search.workload, search.combinations
+    output = f"{_listed(workload.output_len)} out, " if generates(search) and not pools else ""
     limits = [
         f"{name} of at most {limit:,g} ms"
         for metric, name in TIMES.items()
@@ -28,8 +29,7 @@ def intent(search: Search) -> list[str]:
     return [
         f"The goal is {search.goal}{', with ' if limits else ''}{' and '.join(limits)}.",
         f"The workload is {'natural text' if workload.dataset == 'text' else 'random tokens'}: "
-        f"{_listed(workload.input_len)} tokens in, {_listed(workload.output_len)} out, "
-        f"at concurrency {_listed(workload.concurrency)}.",
+        f"{_listed(workload.input_len)} tokens in, {output}at concurrency {_listed(workload.concurrency)}.",
         f"The search covers {count:,} combination{'s' * (count != 1)} of these values{within}:",
         *(one_line(f"{flag}: {_choices(values)}") for flag, values in search.space.items()),
     ]

@@ -51,7 +51,7 @@ def search_for(run: Run, planned: Preview, tune: Tune, fresh: bool) -> StoredSea
     nodes = run.fleet.nodes(name for name in surveyed.views if name not in surveyed.unread)
     earlier = None if fresh else stored_search(nodes, request.name, new.search)
     stored, report = resumed(new, earlier, replace=request.replace), run.reporter("search")
-    for line in intent(stored.search):
+    for line in intent(stored.search, pools=plan.api.task != "generate"):
         report(Progress(line))
     if count := len(stored.search.trials):
         report(Progress(f"going on from an earlier run, after trial {count}; --fresh starts again"))

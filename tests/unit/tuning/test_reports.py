@@ -65,6 +65,7 @@ def test_the_intent_names_the_goal_the_workload_and_the_budget():
     assert workload == "The workload is random tokens: 128 tokens in, 32 out, at concurrency 1 and 16."
     assert "3 combinations of these values, for at most 2 trials or " in budget
     assert values == "seed: left out, 1, 2, 3"
+    assert intent(search, pools=True)[1].endswith(": 128 tokens in, at concurrency 1 and 16.")
 
 
 def test_the_json_has_the_trials_and_the_best_values():
