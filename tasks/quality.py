@@ -12,12 +12,12 @@ from preheat.gates.quality.gate import concluded
 from preheat.gates.quality.measuring import Judgement
 from preheat.gates.quality.references import References
 from preheat.progress import Progress, Report
-from preheat.quality.tables import drift_grid, examples_in_words, scores_grid
+from preheat.quality.tables import drift_grid, example_grid, scores_grid
 from preheat.state.records import OWN, Release, ServiceState
 from preheat.state.serving import Effort, is_serving
 from preheat.state.survey import Survey
 from preheat.tasks.defining import stage_task
-from preheat.tasks.markdown import block, inline, table
+from preheat.tasks.markdown import inline, table
 from preheat.tasks.publishing import artifact_key, publish_markdown
 from preheat.tasks.run import Run
 
@@ -117,6 +117,6 @@ def publish_judgement(judgement: Judgement, report: Report) -> None:
     parts.append("\n".join(f"- {inline(each)}" for each in (*said, *verdict.warnings)))
     parts += [table(grid) for grid in (drift_grid(verdict), scores_grid(verdict)) if grid.rows]
     if verdict.worst:
-        parts += ["## The worst prompts", block(examples_in_words(verdict, len(verdict.worst)))]
+        parts += ["## The worst prompts", *(table(example_grid(each)) for each in verdict.worst)]
     key = artifact_key("quality", evaluation.subject.service or "")
     publish_markdown(key, f"Quality: {verdict.outcome}", "\n\n".join(parts))

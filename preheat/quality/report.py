@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from preheat.bench.page import page, table, text, warnings
-from preheat.bench.tables import Grid
 from preheat.quality.records import Findings, Verdict
-from preheat.quality.tables import drift_grid, lines_of, scores_grid
+from preheat.quality.tables import drift_grid, example_grid, scores_grid
 
 _KEY = (
     "Drift is the share of probability that has moved to other tokens, or for vectors their distance, "
@@ -32,5 +31,4 @@ def parts_of(findings: Findings, heading: str, *names: str) -> Iterator[str]:
     if findings.worst:
         yield text(heading, "The worst prompts")
     for example in findings.worst:
-        asked, *answers = lines_of(example, *names)
-        yield table(Grid(asked, (*answers, ("", f"This {example.why}.")), text_columns=2)) + "<br>"
+        yield table(example_grid(example, *names)) + "<br>"

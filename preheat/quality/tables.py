@@ -41,18 +41,23 @@ def scores_in_words(scores: Sequence[Score]) -> str:
     return ", ".join(f"{ABILITIES[each.ability]} {each.right}/{each.asked}" for each in scores)
 
 
-def lines_of(example: Example, before: str = "reference", now: str = "answer") -> Iterator[tuple[str, str]]:
+def _lines_of(example: Example, before: str = "reference", now: str = "answer") -> Iterator[tuple[str, str]]:
     yield "prompt", example.prompt
     if example.reference is not None:
         yield before, example.reference
     yield now, example.answer
 
 
+def example_grid(example: Example, *names: str) -> Grid:
+    asked, *answers = _lines_of(example, *names)
+    return Grid(asked, (*answers, ("", f"This {example.why}.")), text_columns=2)
+
+
 def examples_in_words(findings: Findings, count: int = _IN_AN_ERROR, *names: str) -> str:
     """`names` are those of the two sides."""
 
     def told(example: Example) -> str:
-        lines = list(lines_of(example, *names))
+        lines = list(_lines_of(example, *names))
         width = max(len(name) for name, _ in lines) + 2
         said = [f"{name + ':':<{width}}{_clipped(text)!r}" for name, text in lines]
         return "\n".join([*said, f"{'':<{width}}This {example.why}."])
