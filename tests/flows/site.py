@@ -70,7 +70,8 @@ class Site:
             finally:
                 self.edit_cluster()
 
-    def recipe(self, name="svc", boot=None, nodes=2, keys=None, **faults):
+    def recipe(self, name="svc", boot=None, nodes=2, keys=None, args=(), **faults):
+        """`args` come after a rendezvous port of its own, since the other test process shares the machine."""
         table = {
             "engine": "vllm",
             "model": "lab/tiny",
@@ -79,7 +80,7 @@ class Site:
             "tensor_parallel_size": nodes,
             "host": "127.0.0.1",
             "port": self.port,
-            "args": ["--master-port", str(self._rendezvous)],
+            "args": ["--master-port", str(self._rendezvous), *args],
             "env": {f"STANDIN_{key.upper()}": value for key, value in faults.items()},
             "boot": {"backoff": 0, **(boot or {})},
             "warmup": {"rounds": 0},

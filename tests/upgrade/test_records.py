@@ -67,20 +67,8 @@ def test_a_tokenizer_that_it_left_unpinned_is_pinned_without_a_restart(site, ear
     local_cluster(site.folder, hf_endpoint=hub.url)
     hub.publish("lab/tiny")
     commit = hub.publish("lab/tokenizer", {"tokenizer.json": "{}"})
-    recipe = site.recipe(
-        "one",
-        keys={
-            **EARLY,
-            "args": [
-                "--tokenizer",
-                "lab/tokenizer",
-                "-sc.model",
-                "/nvme/draft",
-                "--lora-modules",
-                "a=in-image/lora",
-            ],
-        },
-    )
+    args = ["--tokenizer", "lab/tokenizer", "-sc.model", "/nvme/draft", "--lora-modules", "a=in-image/lora"]
+    recipe = site.recipe("one", keys=EARLY, args=args)
     earlier(f"from preheat.flows.deploy import deploy; deploy({str(recipe)!r}, {str(site.cluster)!r}, 'svc')")
     pid = site.serving()["pid"]
 
