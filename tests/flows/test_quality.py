@@ -43,7 +43,8 @@ def test_drift_rolls_back_whatever_is_skipped_or_forced_until_it_is_accepted(gat
 
     assert (run.json["outcome"], run.json["error"]["stage"]) == ("rolled_back", "quality")
     assert (run.json["release"], run.json["quality"]["verdict"]["compared_with"]) == (first["release"],) * 2
-    assert "reference: 'A small engine" in run.stderr and "answer:    'Other words come out" in run.stderr
+    assert "reference: 'A small engine" in run.stderr
+    assert "answer:    'Other words come out now.'" in run.stderr
     shown = artifact(prefect_server, "quality-svc")
     assert "| reference | A small engine" in shown and r"| answer | Other words come out now\. |" in shown
     compared = gated.site.run("compare", "svc").expect(0, "as its answers failed").json
