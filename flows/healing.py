@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from prefect import State, get_run_logger
 
@@ -31,6 +32,8 @@ class Healer:
     heal: bool
     recipe: str | None
     nodes: list[str] | None
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """More arguments for a first deploy."""
 
     def tend_all(self) -> State[str]:
         """One replica's trouble keeps no other from being healed. The round ends as the worst did."""
@@ -107,7 +110,14 @@ class Healer:
     def _deploy(self, _: Check) -> State[str]:
         from preheat.flows.deploy import deploy
 
-        deploy(str(self.recipe), self.cluster, self.this.service, self.nodes, credentials=self.credentials)
+        deploy(
+            str(self.recipe),
+            self.cluster,
+            self.this.service,
+            self.nodes,
+            credentials=self.credentials,
+            **self.overrides,
+        )
         return self.this.well("Deployed", "it had never been deployed")
 
     def _tidy(self, found: Check) -> Check:

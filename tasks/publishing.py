@@ -7,21 +7,20 @@ import re
 from concurrent.futures import wait
 
 from prefect.artifacts import create_markdown_artifact
-from prefect.events import emit_event
 
 from preheat.nodes.fleet import in_background
 from preheat.planning.allocation import allocation_of
 from preheat.planning.command import docker_run
-from preheat.planning.names import event_resource, slug
+from preheat.planning.names import slug
 from preheat.planning.plan import Plan, RankSpec
 from preheat.progress import gpus_in_words
 from preheat.rollout.outcome import Failure, Outcome
+from preheat.tasks.announcing import announce_outcome
 from preheat.tasks.markdown import block, inline
 from preheat.tasks.timeline import Timeline
 
 _BAR_WIDTH = 40
 _PATIENCE = 5.0
-_TOO_LARGE_FOR_AN_EVENT = {"warmup", "quality", "benchmark", "warnings", "removed"}
 
 
 def publish_plan(plan: Plan) -> None:
@@ -60,19 +59,7 @@ def publish_outcome(outcome: Outcome, timeline: Timeline) -> None:
             "When each stage ran, on each node",
             f"# Timeline\n\n{inline(outcome.sentence)}\n\n{block(_bars(timeline))}",
         )
-    names = [name for name in (outcome.cluster, outcome.service) if name]
-    emit_event(
-        f"preheat.{outcome.outcome}",
-        resource={
-            "prefect.resource.id": event_resource(*names),
-            "prefect.resource.name": " on ".join(reversed(names)),
-            **({"preheat.service": outcome.service} if outcome.service else {}),
-        },
-        payload={
-            "message": outcome.sentence,
-            **outcome.model_dump(mode="json", include=Outcome.model_fields.keys() - _TOO_LARGE_FOR_AN_EVENT),
-        },
-    )
+    announce_outcome(outcome)
 
 
 def _diagnosis(title: str, failure: Failure) -> str:

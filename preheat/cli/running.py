@@ -44,6 +44,10 @@ _HEADLINES = {
     "failed": "{service} failed",
     "pruned": "pruned",
     "evaluated": "{service} is evaluated",
+    "removed": "{service} is removed",
+    "drained": "the node is drained",
+    "resumed": "the node takes services again",
+    "applied": "the cluster matches the file",
     "tuned": "the search is over, and nothing was deployed",
 }
 

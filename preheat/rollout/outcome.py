@@ -20,6 +20,10 @@ Ending = Literal[
     "pruned",
     "evaluated",
     "tuned",
+    "removed",
+    "drained",
+    "resumed",
+    "applied",
 ]
 
 

@@ -3,29 +3,18 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from preheat.spec.notify import Notice as Notice
+from preheat.spec.notify import Notify as Notify
 from preheat.spec.table import Table
 from preheat.spec.values import Address, Count, Line, Port, Seconds
 from preheat.spec.window import Window, time_zone
 
 _SHORTEST_PERIOD_S = 5
 _LONGEST_PERIOD_S = 366 * 86400
-
-Notice = Literal[
-    "deployed",
-    "unchanged",
-    "rolled_back",
-    "failed",
-    "refused",
-    "update_waiting",
-    "healed",
-    "crash_loop",
-    "unreachable",
-    "crashed",
-]
 
 
 def _period(default_s: float) -> BeforeValidator:
@@ -45,12 +34,6 @@ def _window(text: str) -> str:
 
 def _zone(name: str) -> str:
     return time_zone(name).key
-
-
-def _block(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9-]+/[a-z0-9-]+", text):
-        raise ValueError(f"{text!r} should be a block's type and name, such as slack-webhook/operators")
-    return text
 
 
 def _plain_name(text: str) -> str:
@@ -98,22 +81,6 @@ class Webhook(Table):
     """The address to listen on."""
     port: Port = 4210
     """The port to listen on."""
-
-
-class Notify(Table):
-    """Where to send events."""
-
-    block: Annotated[Line, AfterValidator(_block)]
-    """A Prefect notification block, as `TYPE/NAME`."""
-    on: Annotated[tuple[Notice, ...], Field(min_length=1)] = (
-        "rolled_back",
-        "failed",
-        "healed",
-        "crash_loop",
-        "unreachable",
-        "crashed",
-    )
-    """The events to send."""
 
 
 class ServeFile(Table):
