@@ -7,6 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from preheat.spec.metrics import Metrics
 from preheat.spec.notify import Notice as Notice
 from preheat.spec.notify import Notify as Notify
 from preheat.spec.table import Table
@@ -95,6 +96,7 @@ class ServeFile(Table):
     max_runs: Count = 16
     """How many runs this process executes at once. By default at least four more than it has services."""
     webhook: Webhook | None = None
+    metrics: Metrics | None = None
     notify: tuple[Notify, ...] = ()
     services: tuple[Service, ...] = ()
 
