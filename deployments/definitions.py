@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any
 
@@ -26,6 +26,9 @@ class Definition:
     when_busy: str | None = None
     """If set, one run at a time, and this is what becomes of another: ENQUEUE or CANCEL_NEW."""
     trigger: dict[str, Any] | None = None
+    cluster: str | None = None
+    """The cluster's own name, which its block's may not be."""
+    service: str | None = None
 
     @property
     def entrypoint(self) -> str:
@@ -40,43 +43,50 @@ class Definition:
 def definitions(config: ServeFile, services: Sequence[Listed]) -> Iterator[Definition]:
     yield from (Definition(flow, FORMS) for flow in FLOWS)
     for listed in services:
-        yield from _of_service(listed, config.timezone)
-    yield from _prunes(services, config.timezone)
+        for each in _of_service(listed, config.timezone):
+            yield replace(each, cluster=listed.cluster.name, service=listed.service)
+    for name in dict.fromkeys(listed.cluster.name for listed in services):
+        for each in _of_cluster([s for s in services if s.cluster.name == name], config.timezone):
+            yield replace(each, cluster=name)
 
 
 def _of_service(listed: Listed, zone: str) -> Iterator[Definition]:
     entry, name = listed.entry, listed.label
-    where = {"service": listed.service, "cluster": listed.cluster_ref, "credentials": entry.credentials}
+    where = {"service": listed.service, **_where(listed)}
     what = {"recipe": listed.recipe, "nodes": entry.nodes and list(entry.nodes)}
     yield Definition("deploy", name, where | what)
+    yield from (Definition(flow, name, where) for flow in ("rollback", "stop", "start"))
     supervision = where | what | {"heal": bool(entry.supervise)}
     yield Definition("supervise", name, supervision, _every(entry.supervise), "CANCEL_NEW")
+    yield Definition("benchmark", name, where, _cron([entry.benchmark], zone), "CANCEL_NEW")
     if entry.watch:
         window = {"window": entry.window, "timezone": zone}
         yield Definition("watch", name, where | window, _every(entry.watch), "ENQUEUE", _on_push(listed))
-    if entry.benchmark:
-        yield Definition("benchmark", name, where, _cron([entry.benchmark], zone), "CANCEL_NEW")
     if entry.eval:
         yield Definition("evaluate", name, where, _cron([entry.eval], zone), "CANCEL_NEW")
     if entry.prefetch:
         yield Definition("prefetch", name, where | what, _cron([entry.prefetch], zone), "CANCEL_NEW")
 
 
-def _prunes(services: Sequence[Listed], zone: str) -> Iterator[Definition]:
-    """One for each cluster, however many of its services ask."""
-    asking = [listed for listed in services if listed.entry.prune]
-    for name, first in {listed.cluster.name: listed for listed in reversed(asking)}.items():
-        crons = sorted({str(listed.entry.prune) for listed in asking if listed.cluster.name == name})
-        where = {"cluster": first.cluster_ref, "credentials": first.entry.credentials}
-        yield Definition("prune", f"all@{slug(name)}", where, _cron(crons, zone), "CANCEL_NEW")
+def _of_cluster(services: Sequence[Listed], zone: str) -> Iterator[Definition]:
+    """One of each, however many of its services ask."""
+    name = f"all@{slug(services[0].cluster.name)}"
+    yield Definition("status", name, _where(services[0]))
+    if asking := [listed for listed in services if listed.entry.prune]:
+        crons = sorted({str(listed.entry.prune) for listed in asking})
+        yield Definition("prune", name, _where(asking[0]), _cron(crons, zone), "CANCEL_NEW")
+
+
+def _where(listed: Listed) -> dict[str, Any]:
+    return {"cluster": listed.cluster_ref, "credentials": listed.entry.credentials}
 
 
 def _every(seconds: float) -> tuple[dict[str, Any], ...]:
     return ({"interval": seconds},) if seconds else ()
 
 
-def _cron(crons: Sequence[str], zone: str) -> tuple[dict[str, Any], ...]:
-    return tuple({"cron": cron, "timezone": zone} for cron in crons)
+def _cron(crons: Sequence[str | None], zone: str) -> tuple[dict[str, Any], ...]:
+    return tuple({"cron": cron, "timezone": zone} for cron in crons if cron)
 
 
 def _on_push(listed: Listed) -> dict[str, Any]:

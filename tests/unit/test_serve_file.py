@@ -13,6 +13,7 @@ from preheat.spec.serve_file import ServeFile
 SHIPPED = Path(deployments.__file__).parent
 CLUSTER = 'name = "Rack 1"\nhardware = "h100"\nnodes = [{host = "n1.invalid"}, {host = "n2.invalid"}]\n'
 SERVICE = '[[services]]\nrecipe = "chat.toml"\ncluster = "cluster.toml"\n'
+FORMS = ("deploy", "rollback", "stop", "start", "status")
 
 
 @pytest.fixture
@@ -35,13 +36,13 @@ def test_the_example_asks_for_every_schedule(path):
     assert found["watch"].schedules == ({"interval": 300},)
     assert found["watch"].parameters["cluster"] == "rack-1"
     assert found["prune"].schedules == ({"cron": "0 6 * * 0", "timezone": "Europe/Paris"},)
-    assert {name for name in found if found[name].schedules} == {*found} - {"deploy"}
+    assert {name for name in found if found[name].schedules} == {*found} - {*FORMS}
 
 
 def test_a_service_is_supervised_and_not_watched_unless_it_says_so(path):
     path.write_text(SERVICE)
     assert {name: each.schedules for name, each in defined(path).items()} == {
-        "deploy": (),
+        **dict.fromkeys([*FORMS, "benchmark"], ()),
         "supervise": ({"interval": 60},),
     }
     path.write_text(SERVICE + "supervise = false\nwatch = true\n")
@@ -49,6 +50,16 @@ def test_a_service_is_supervised_and_not_watched_unless_it_says_so(path):
         (),
         ({"interval": 300},),
     )
+
+
+def test_each_form_comes_filled_in_and_knows_what_it_is_about(path):
+    path.write_text(SERVICE + 'credentials = "team"')
+    found = defined(path)
+    for flow in ("rollback", "stop", "start", "benchmark"):
+        assert found[flow].parameters == {"service": "chat", "cluster": "rack-1", "credentials": "team"}
+        assert (found[flow].cluster, found[flow].service) == ("Rack 1", "chat")
+    status = found["status"]
+    assert (status.name, status.cluster, status.service) == ("all@rack-1", "Rack 1", None)
 
 
 @pytest.mark.parametrize(
