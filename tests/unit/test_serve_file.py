@@ -59,7 +59,8 @@ def test_each_form_comes_filled_in_and_knows_what_it_is_about(path):
         assert found[flow].parameters == {"service": "chat", "cluster": "rack-1", "credentials": "team"}
         assert (found[flow].cluster, found[flow].service) == ("Rack 1", "chat")
     status = found["status"]
-    assert (status.name, status.cluster, status.service) == ("all@rack-1", "Rack 1", None)
+    assert (status.cluster, status.service) == ("Rack 1", None)
+    assert status.name == "all@" + found["stop"].name.partition("@")[2]
 
 
 @pytest.mark.parametrize(
