@@ -24,6 +24,7 @@ from preheat.secrets import API_KEY, is_key
 from preheat.spec.cluster import Cluster
 from preheat.spec.loading import LoadedRecipe
 from preheat.state.api_key import KEY_CHANGES, hash_for, key_change, with_keys
+from preheat.state.differences import Difference, between
 from preheat.state.probe import key_change_by_asking
 from preheat.state.records import KeyChange, Rejection, Release, ServiceState
 from preheat.state.survey import Survey, survey
@@ -84,6 +85,14 @@ class Preview:
         """An image's own entrypoint is known only once it is built."""
         if pins != self.pins:
             self.pins, self.plan = pins, self._plan(pins)
+
+    @property
+    def changes(self) -> tuple[Difference, ...]:
+        """How it differs from the service's current release. A new service has none to differ from."""
+        if (current := self._state.current) is None:
+            return ()
+        # `plan` may have been stripped of its key's hash, and a new key is a difference.
+        return between(current, Release.of(self._plan(self.pins), self.pins, self.recipe))
 
     @property
     def rejection(self) -> str | None:
