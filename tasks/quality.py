@@ -21,8 +21,6 @@ from preheat.tasks.markdown import inline, table
 from preheat.tasks.publishing import artifact_key, publish_markdown
 from preheat.tasks.run import Run
 
-_RELAUNCH = "If it has gone wrong while it ran, `preheat start --force` relaunches it."
-
 
 def evaluate_serving(run: Run, surveyed: Survey, release: Release, accepting: bool = False) -> Judgement:
     """Raises for a breach. Nothing is stopped."""
@@ -49,7 +47,8 @@ def evaluate_replicas(run: Run, surveyed: Survey, releases: Sequence[Release]) -
     for first in failures.values():
         if len(releases) > 1:
             first.message = f"replica{'s' * (len(failures) > 1)} {' and '.join(failures)}: {first.message}"
-        first.hint = f"{_RELAUNCH} {first.hint or ''}".strip()
+        again = run.fleet.command("start", releases[0].plan.command_name, "--force")
+        first.hint = f"If it has gone wrong while it ran, `{again}` relaunches it. {first.hint or ''}".strip()
         raise run.failed(first, releases[0])
     return judgements[0]
 
@@ -71,7 +70,8 @@ def take_reference(run: Run, surveyed: Survey, serving: Release, settings: Relea
             except (GateFailed, NodeUnreachable) as error:
                 report(Progress(f"release {serving.id} gave no reference: {error}", warning=True))
                 return
-            failing = f"release {serving.id}, which serves, fails the quality gate (`preheat eval` shows how)"
+            how = run.fleet.command("eval", serving.plan.command_name)
+            failing = f"release {serving.id}, which serves, fails the quality gate (`{how}` shows how)"
             lead = failing if verdict.breaches else verdict.outcome
             report(Progress(f"{lead}: {verdict.reason}", warning=bool(verdict.breaches)))
 

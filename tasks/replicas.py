@@ -212,7 +212,8 @@ class Replicas:
         with contextlib.suppress(PreheatError):
             self.first.hold.resume()
             self.first.note_failed_replica("the deploy was interrupted", before.serving)
-            said = "some replicas have the new release; `preheat start` or supervision returns them"
+            start = self.run.fleet.command("start", self.first.hold.service)
+            said = f"some replicas have the new release; `{start}` or supervision returns them"
             self.run.reporter("interrupted")(Progress(said, warning=True))
 
 

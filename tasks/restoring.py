@@ -77,7 +77,8 @@ def _end_or_hurry(run: Run, lease: Hold) -> None:
     except BaseException:
         with contextlib.suppress(PreheatError):
             for name in end_search(run, lease, gated=False):
-                said = f"{name} is booting again; supervision or `preheat start` gates it"
+                start = run.fleet.command("start", name.partition("#")[0])
+                said = f"{name} is booting again; supervision or `{start}` gates it"
                 run.reporter("interrupted")(Progress(said, warning=True))
         raise
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import shlex
 from collections.abc import Iterator
 
 from preheat.errors import GateFailed, LeaseLost, NodeUnreachable, PreheatError
@@ -138,7 +137,7 @@ def _hurry_back(run: Run, switch: Switch) -> None:
     report = run.reporter("interrupted")
     try:
         if switch.hurry_back(report):
-            command = f"preheat start {shlex.quote(switch.hold.service)}"
+            command = run.fleet.command("start", switch.hold.service.partition("#")[0])
             report(Progress(f"the previous release is booting again; `{command}` gates it", warning=True))
     except PreheatError as error:
         report(Progress(f"the next run will undo this one: {error}", warning=True))

@@ -7,6 +7,7 @@ import errno
 import importlib
 import json
 import os
+import pwd
 import socket
 import sys
 import threading
@@ -41,7 +42,8 @@ class _Session:
     def serve(self) -> NoReturn:
         threading.Thread(target=self._end_on_silence, daemon=True).start()
         about = {"home": os.path.expanduser("~"), "hostname": socket.gethostname(), "uid": os.getuid()}
-        self._write(f"\n{GREETING}{json.dumps({**about, 'boot_id': _boot_id()})}\n".encode())
+        about.update(user=_user(), boot_id=_boot_id())
+        self._write(f"\n{GREETING}{json.dumps(about)}\n".encode())
         threading.Thread(target=self._wire.keep_writing, daemon=True).start()
         with contextlib.suppress(OSError, ValueError):
             for lane, text, payload in self._wire.messages():
@@ -101,6 +103,13 @@ class _Session:
             with contextlib.suppress(Exception):
                 hook(goodbye)
         os._exit(0)
+
+
+def _user() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
 
 
 def _boot_id() -> str:

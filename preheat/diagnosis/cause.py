@@ -27,7 +27,6 @@ _SIGNAL_HINTS = {
     "SIGKILL": "Something killed it. `sudo dmesg` on the node shows whether the kernel did, and why.",
     "SIGTERM": "Something outside preheat stopped it, such as earlyoom or a restart of Docker.",
 }
-_READ_THE_LOGS = "`preheat logs SERVICE --previous` shows the whole log of every rank."
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ def diagnose(ranks: Sequence[RankEvidence], symptom: str) -> Diagnosis:
         node=rank.node,
         label=rank.label,
         message=_message(reading, symptom),
-        hint=_hint(reading) or _READ_THE_LOGS,
+        hint=_hint(reading) or _read_the_logs(rank),
         lines=(*_excerpt(reading), *(f"kernel: {line}" for line in (rank.kernel_log or ())[-3:])),
         verdict=signature.verdict if signature else "unknown",
         signature=signature.id if signature else None,
@@ -179,10 +178,14 @@ def _hint(reading: _Reading) -> str | None:
     if finding or reading.killed_itself:
         return None
     if _signal(rank) == "SIGKILL" and rank.setup.meets("sglang"):
-        return f"SGLang ends itself with SIGKILL after any error. {_READ_THE_LOGS}"
+        return f"SGLang ends itself with SIGKILL after any error. {_read_the_logs(rank)}"
     if _signal(rank) == "SIGKILL" and rank.setup.meets("unified-memory"):
         return f"{_SIGNAL_HINTS['SIGKILL']} The likeliest reason is memory, which the GPU shares."
     return _SIGNAL_HINTS.get(_signal(rank) or "")
+
+
+def _read_the_logs(rank: RankEvidence) -> str:
+    return f"`{rank.setup.names['logs']}` shows the whole log of every rank."
 
 
 def _signal(rank: RankEvidence) -> str | None:

@@ -54,7 +54,7 @@ def diagnose_ranks(fleet: Fleet, plan: Plan, units: Sequence[Unit], symptom: Gat
             finished_at=unit.finished_at,
             oom_killed=unit.oom_killed,
             role=rank.role,
-            setup=RankSetup.of(plan, rank),
+            setup=RankSetup.of(plan, rank, fleet),
             kernel_log=_kernel_log(node, unit),
         )
 

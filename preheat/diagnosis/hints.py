@@ -36,6 +36,8 @@ def settings_named(text: str, setup: RankSetup) -> list[str]:
 
 
 def _setting(name: str, setup: RankSetup) -> str:
+    if name in setup.names:
+        return setup.names[name]
     if name in SGLANG_FLAGS and not setup.meets("vllm|sglang"):
         return f"{name} (SGLang: {SGLANG_FLAGS[name]})"
     value = setup.value(name) or ""

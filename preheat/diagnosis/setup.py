@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from preheat.engines.protocol import BOOT_SECONDS
+from preheat.nodes.fleet import Fleet
 from preheat.planning.plan import Plan, RankSpec
 from preheat.spec.flags import Flags, flag_name
 from preheat.spec.hardware import HARDWARE
@@ -23,6 +25,19 @@ SGLANG_FLAGS = {
     "--block-size": "--page-size",
     "--speculative-config": "--speculative-algorithm",
 }
+# For a log that comes with no plan.
+UNNAMED = {"logs": "preheat logs --previous", "image": '"$IMAGE"', "user": '"$USER"', "hf_home": '"$HF_HOME"'}
+
+
+def _names(plan: Plan, rank: RankSpec, fleet: Fleet | None) -> dict[str, str]:
+    words = ("logs", plan.command_name, "--previous")
+    known = {
+        "image": rank.image,
+        "user": fleet and fleet.node(rank.node).user,
+        "hf_home": next(layout.hf_home for layout in plan.layouts if layout.node == rank.node),
+    }
+    quoted = {name: shlex.quote(value) for name, value in known.items() if value}
+    return {"logs": fleet.command(*words) if fleet else shlex.join(["preheat", *words]), **quoted}
 
 
 @dataclass(frozen=True)
@@ -30,11 +45,14 @@ class RankSetup:
     traits: frozenset[str] = frozenset()
     flags: Flags = field(default_factory=Flags)
     env: Mapping[str, str] = field(default_factory=dict)
+    names: Mapping[str, str] = field(default_factory=lambda: UNNAMED)
+    """What a hint's `{logs}`, `{image}`, `{user}` and `{hf_home}` stand for, quoted for a shell."""
 
     @classmethod
-    def of(cls, plan: Plan, rank: RankSpec) -> RankSetup:
+    def of(cls, plan: Plan, rank: RankSpec, fleet: Fleet | None = None) -> RankSetup:
         held = frozenset(name for name, holds in cls.traits_of(plan, rank).items() if holds)
-        return cls(held, Flags.parse(rank.args, plan.engine), dict.fromkeys(rank.secret_env, "") | rank.env)
+        env = dict.fromkeys(rank.secret_env, "") | rank.env
+        return cls(held, Flags.parse(rank.args, plan.engine), env, UNNAMED | _names(plan, rank, fleet))
 
     @staticmethod
     def traits_of(plan: Plan, rank: RankSpec) -> dict[str, object]:

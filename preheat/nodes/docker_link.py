@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import shlex
 import socket
 import threading
 from collections.abc import Callable, Sequence
@@ -104,7 +105,8 @@ class DockerLink:
             # It has answered before, so it is being restarted.
             return ConnectionLost(f"Docker has gone away: {complaint}", node=self._node.name)
         if "permission denied" in complaint.lower():
-            hint = "Add the SSH user to the docker group: sudo usermod -aG docker USER"
+            user = shlex.quote(self._node.user)
+            hint = f"Add the SSH user to the docker group: sudo usermod -aG docker {user}"
         elif "command not found" in complaint or "docker: not found" in complaint:
             hint = 'Install Docker on the node, or set runtime = "process" in the cluster file.'
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import shlex
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
@@ -20,8 +21,10 @@ Result = TypeVar("Result")
 class Fleet:
     """Opens each connection on first use, and closes them all at the end of a `with` block."""
 
-    def __init__(self, cluster: Cluster, secrets: Secrets | None = None) -> None:
+    def __init__(self, cluster: Cluster, secrets: Secrets | None = None, ref: str | None = None) -> None:
+        """`ref` is what the operator called the cluster: a file, a block, a saved name or `local`."""
         self.cluster = cluster
+        self._ref = ref
         self.secrets = secrets or Secrets()
         self._renew()
 
@@ -37,6 +40,10 @@ class Fleet:
 
     def nodes(self, names: Iterable[str] | None = None) -> list[Node]:
         return list(self._nodes.values()) if names is None else [self.node(name) for name in names]
+
+    def command(self, *words: str) -> str:
+        """A `preheat` command about this cluster, for the reader of a hint to paste."""
+        return shlex.join(["preheat", *words, *(("--cluster", self._ref) if self._ref else ())])
 
     def interrupt(self) -> None:
         """Close every connection. Each call in flight, and each later one, raises Interrupted."""

@@ -93,6 +93,10 @@ class Node:
         return int(self._about["uid"])
 
     @property
+    def user(self) -> str:
+        return str(self._about["user"])
+
+    @property
     def data_dir(self) -> str:
         return self.path(self.settings.data_dir)
 

@@ -178,6 +178,11 @@ class Plan(Record):
     """What an offline plan took for granted."""
 
     @property
+    def command_name(self) -> str:
+        """What commands call it: `chat`, also for the replica `chat#2` and the trial `chat#tune`."""
+        return self.service.partition("#")[0]
+
+    @property
     def nodes(self) -> tuple[str, ...]:
         return tuple(layout.node for layout in self.layouts)
 

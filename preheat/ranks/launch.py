@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import shlex
 from collections.abc import Callable
 
 from preheat.agent.store import files, records
@@ -54,7 +55,8 @@ def launch_ranks(node: Node, release: Release, report: Report = unreported) -> N
 
 def check_startable(node: Node, release: Release) -> None:
     """Refuse unless the node still has all that a recorded release needs."""
-    image, again = release.pins.image, "`preheat start` fetches it again."
+    image = release.pins.image
+    again = f"`preheat start {shlex.quote(release.plan.command_name)}` fetches it again."
     if image and not has_image(node, image):
         raise Refused(
             f"the image of release {release.id} is gone: {image.reference}", node=node.name, hint=again

@@ -9,7 +9,7 @@ from preheat.state.status import History, Status, cluster_status, service_histor
 
 def connect(cluster: str) -> Fleet:
     found = find_cluster(cluster)
-    return Fleet(found, find_secrets(None, found))
+    return Fleet(found, find_secrets(None, found), cluster)
 
 
 def status(cluster: str | os.PathLike[str], service: str | None = None) -> Status:

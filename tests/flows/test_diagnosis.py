@@ -25,3 +25,11 @@ def test_a_silent_kill_is_explained_by_the_kernels_log_and_the_hint_knows_the_pl
     assert "the kernel killed a compiler" in error.message
     assert "Lower MAX_JOBS in [env] (now 6)." in error.hint
     assert "Killed process 77" in error.log and "Xid" not in error.log
+
+
+def test_an_unknown_failure_names_the_command_that_shows_this_services_logs(site):
+    recipe = site.recipe(nodes=1, fault="exit", log_line="TypeError: nobody knows this one")
+
+    error = failure_of(deploy, recipe, site.cluster, service="chat").error
+
+    assert error.hint.startswith("`preheat logs chat --previous")

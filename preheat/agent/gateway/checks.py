@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import hashlib
 import os
+import shlex
 import socket
 import ssl
 from typing import NoReturn
@@ -50,7 +51,8 @@ def certificate(call: Call, cert: str, key: str) -> str:
     """A digest, which changes when the certificate is renewed."""
 
     def passphrase() -> NoReturn:
-        hint = "Give `tls_key` a copy without one: openssl pkey -in KEY -out COPY"
+        command = shlex.join(["openssl", "pkey", "-in", key, "-out", f"{key}.plain"])
+        hint = f"Give `tls_key` a copy without one: {command}"
         raise Failure(f"the gateway's tls_key {key} has a passphrase", hint, REFUSED)
 
     chain = _contents("tls_cert", cert)

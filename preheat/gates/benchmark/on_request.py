@@ -52,7 +52,8 @@ def serving_releases(fleet: Fleet, service: str) -> tuple[Survey, list[Release]]
     refuse_a_replica(surveyed, service)
     state = surveyed.known(service)
     if state.serving is None:
-        raise Refused(f"{service} is not running", hint="`preheat start` starts its recorded release.")
+        hint = f"`{fleet.command('start', service)}` starts its recorded release."
+        raise Refused(f"{service} is not running", hint=hint)
     if any(surveyed.state(name).pending for name in replicas_of(surveyed, service)):
         raise Refused(f"{service} is being deployed", hint="Measure it when `preheat status` shows it up.")
     others = (surveyed.state(name).serving for name in replicas_of(surveyed, service)[1:])

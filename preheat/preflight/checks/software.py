@@ -9,6 +9,7 @@ from preheat.errors import Refused
 from preheat.nodes.facts import Inspection
 from preheat.nodes.fleet import Fleet
 from preheat.nodes.node import Node
+from preheat.nodes.runtime import runtime_of
 from preheat.planning.pins import Pins
 from preheat.planning.plan import Plan, RankSpec
 from preheat.preflight.checks.cdi import cdi_problems
@@ -59,10 +60,14 @@ def build_problems(fleet: Fleet, pins: Pins | None, serving_nodes: Collection[st
     holder = image.holder if image and image.holder in serving_nodes else None
     at_risk = holder and hardware_named(fleet.cluster.node(holder).hardware).unified_memory
     if image and at_risk and needs_build(fleet, image):
+        units = runtime_of(fleet.node(image.holder), "docker").units()
+        services = sorted({unit.service.partition("#")[0] for unit in units if unit.running})
+        stops = " and ".join(f"`{fleet.command('stop', service)}`" for service in services)
+        remedy = f"run {stops}" if stops else "stop what serves there"
         yield Problem(
             image.holder,
             f"{image.reference} must be built, and a build here would starve the model that is serving",
-            "Set build_node in the cluster file to an idle node, or run `preheat stop SERVICE` first.",
+            f"Set build_node in the cluster file to an idle node, or {remedy} first.",
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -30,9 +31,10 @@ def chosen_recipe(
             )
         return next(iter(ModelFile(path).convert(cluster().hardware, variant=part)[0].values()))
     if found == "cookbook":
+        command = shlex.join(["preheat", "import", str(path), "--out", "recipes"])
         raise InputError(
             f"{path}: a cookbook config holds many recipes",
-            hint="Write them out with `preheat import FILE --out DIR`, and name one.",
+            hint=f"Write them out with `{command}`, and name one.",
         )
     return convert_command(path) if found == "command" else sparkrun.convert(path)
 

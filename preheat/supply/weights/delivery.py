@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from concurrent.futures import wait
 from typing import Self
@@ -31,7 +32,8 @@ def check_weights(node: Node, plan: Plan, pins: Pins, report: Report = unreporte
         assemble(_wanted(node, plan, pins))
     except AgentError as error:
         if error.kind == "damaged":
-            error.hint = "`preheat start`, or `preheat prefetch` with its recipe, fetches it again."
+            start = f"preheat start {shlex.quote(plan.command_name)}"
+            error.hint = f"`{start}`, or `preheat prefetch` with its recipe, fetches it again."
         raise
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from preheat.diagnosis.cause import diagnose, fatal_line
-from preheat.diagnosis.setup import RankSetup
+from preheat.diagnosis.setup import UNNAMED, RankSetup
 from preheat.diagnosis.signatures import kernel_signatures, signatures
 from tests.unit.diagnosis.logs import (
     GAVE_UP,
@@ -178,6 +178,7 @@ def test_conditions_and_hints_name_only_what_exists(files):
         "kernel-log",
         "settings",
         "no_proxy",
+        *UNNAMED,
     }
     for each in (*signatures(), *kernel_signatures()):
         words = re.split("[ |!]+", " ".join([each.when, *each.advice]))

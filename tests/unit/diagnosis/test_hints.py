@@ -115,3 +115,22 @@ def test_advice_is_given_only_where_the_plan_leaves_room_for_it(judge, log, advi
 
 def test_a_hint_shows_no_value_but_a_number(judge):
     assert "private" not in judge(OUT_OF_MEMORY, {"args": ["--max-num-seqs", "private"]}).hint
+
+
+@pytest.mark.parametrize(
+    ("log", "command"),
+    [
+        ("TypeError: nobody knows this one", "`preheat logs svc --previous`"),
+        ("No CUDA GPUs are available", "`docker run --gpus all {image} nvidia-smi`"),
+        ("PermissionError: Permission denied: 'hub/.locks/x'", " /home/ops/.cache/huggingface"),
+    ],
+)
+def test_a_command_in_a_hint_has_the_ranks_own_names(judge, files, log, command):
+    image = files.plan().ranks[0].image
+    assert command.format(image=image) in judge(log, {"options": {"facts": facts()}}).hint
+
+
+@pytest.mark.parametrize("record", ["svc#2", "svc#tune.2"])
+def test_a_hint_names_the_service_and_not_its_replica_or_trial(files, record):
+    plan = files.plan().model_copy(update={"service": record})
+    assert RankSetup.of(plan, plan.ranks[0]).names["logs"] == "preheat logs svc --previous"
