@@ -142,7 +142,8 @@ def route_all(fleet: Fleet, report: Report, surveyed: Survey | None = None) -> N
     if not fleet.cluster.gateway:
         return
     surveyed = surveyed or survey(fleet, hurried=True)
-    for state in with_keys(fleet, surveyed, "", surveyed.states).states.values():
+    states = with_keys(fleet, surveyed, "", surveyed.states).states
+    for state in (*surveyed.removed.values(), *states.values()):
         try_to_steer(fleet, state, traffic_for(surveyed.states, state.service), report)
 
 

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from pydantic import ValidationError
 
@@ -16,10 +17,13 @@ from preheat.errors import PreheatError, Refused
 from preheat.nodes.fleet import attempts, together
 from preheat.nodes.node import Node
 from preheat.planning.names import slug
+from preheat.state.drains import DrainMark
 from preheat.state.merging import merged
 from preheat.state.records import FORMAT, Release, ServiceState
 
 STATE = "state.json"
+
+Stored = TypeVar("Stored", Release, DrainMark)
 
 
 class DamagedRecord(Refused):
@@ -47,6 +51,8 @@ class NodeRecords:
     """By the service's slug."""
     foreign: tuple[ServiceState, ...] = ()
     """Copies that were filed under another cluster's name."""
+    marks: tuple[DrainMark, ...] = ()
+    foreign_marks: tuple[DrainMark, ...] = ()
 
 
 def read_records(node: Node, cluster: str | None = None) -> NodeRecords:
@@ -65,7 +71,10 @@ def read_records(node: Node, cluster: str | None = None) -> NodeRecords:
             copies[folder].append(copy)
         elif isinstance(copy, ServiceState):
             foreign.append(copy)
-    return NodeRecords(stored["node_id"], offset, dict(copies), tuple(foreign))
+    marks = _readable(DrainMark, stored["drains"])
+    own = tuple(mark for mark in marks if mark.cluster == cluster)
+    others = tuple(mark for mark in marks if mark.cluster != cluster)
+    return NodeRecords(stored["node_id"], offset, dict(copies), tuple(foreign), own, others)
 
 
 def read_states(node: Node) -> dict[str, ServiceState | DamagedRecord]:
@@ -100,6 +109,11 @@ def write_copy(node: Node, cluster: str, state: ServiceState) -> None:
     """For a node that the run does not hold, so that the record outlives the service's own nodes."""
     path = f"{service_folder(node, state.service)}/{_copy(cluster)}"
     node.remote(records.write_copy, payload=state.model_dump_json().encode())(path, state.seq)
+
+
+def write_mark(node: Node, mark: DrainMark) -> None:
+    path = f"{node.data_dir}/{records.DRAINS}/{slug(mark.cluster)}/{slug(mark.node)}.json"
+    node.remote(records.write_copy, payload=mark.model_dump_json().encode())(path, mark.seq)
 
 
 def read_state(nodes: Sequence[Node], service: str) -> ServiceState | None:
@@ -149,20 +163,20 @@ def archive(nodes: Sequence[Node], release: Release) -> None:
 
 def read_releases(nodes: Sequence[Node], service: str) -> list[Release]:
     """Every release that has served, oldest first."""
-    return _releases(read_documents(nodes, service, "releases/*.json").values())
+    return _readable(Release, read_documents(nodes, service, "releases/*.json").values())
 
 
 def read_of_every_service(node: Node, pattern: str) -> list[Release]:
-    return _releases(node.remote(records.read)(node.data_dir, [f"*/{pattern}"])["texts"].values())
+    return _readable(Release, node.remote(records.read)(node.data_dir, [f"*/{pattern}"])["texts"].values())
 
 
-def _releases(texts: Iterable[str]) -> list[Release]:
+def _readable(kind: type[Stored], texts: Iterable[str]) -> list[Stored]:
     """One that cannot be read is left out."""
-    releases = []
+    found = []
     for text in texts:
         with contextlib.suppress(ValidationError):
-            releases.append(Release.model_validate_json(text))
-    return releases
+            found.append(kind.model_validate_json(text))
+    return found
 
 
 def _copy(cluster: str) -> str:

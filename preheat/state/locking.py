@@ -64,7 +64,7 @@ class Locking:
         """With the records that the run has written since, which may be on no node that still answers."""
         old = self._surveyed
         if newer := {n: each for n, each in list(self._locks.written.items()) if each.seq > old.state(n).seq}:
-            self._surveyed = dataclasses.replace(old, states=old.states | newer)
+            self._surveyed = old.with_records(newer)
         return self._surveyed
 
     def take(self, choose: Choose) -> None:

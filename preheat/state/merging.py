@@ -4,10 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from preheat.state.records import HISTORY_KEPT, REJECTIONS_KEPT, Event, Rejection, Release, ServiceState
+from preheat.state.records import (
+    HISTORY_KEPT,
+    REJECTIONS_KEPT,
+    Event,
+    Rejection,
+    Release,
+    Removal,
+    ServiceState,
+)
 
 
 def merged(copies: Sequence[ServiceState]) -> ServiceState:
+    """Of the copies from before a removal, only the ids of their releases count."""
+    removals = (copy.removal for copy in copies if copy.removal)
+    if not (removal := max(removals, key=lambda each: each.at, default=None)):
+        return _merged(copies)
+    void = [copy for copy in copies if predates(copy, removal)]
+    state = _merged([copy for copy in copies if not predates(copy, removal)])
+    known = (copy.removal.releases for copy in copies if copy.removal)
+    ids = dict.fromkeys(each for ids in (*known, *(copy.release_ids for copy in void)) for each in ids)
+    # A node that was away may have been healed meanwhile, and the gateway may have seen that record.
+    seq = max([state.seq, *(copy.seq + 1 for copy in void)])
+    return state.changed(removal=removal.model_copy(update={"releases": tuple(ids)}), seq=seq)
+
+
+def predates(copy: ServiceState, removal: Removal) -> bool:
+    """It was written with no knowledge of the removal, and nobody has deployed over it since."""
+    if copy.removal and copy.removal.at >= removal.at:
+        return False
+    return not any(each.created_at > removal.at and each.id not in removal.releases for each in copy.releases)
+
+
+def _merged(copies: Sequence[ServiceState]) -> ServiceState:
     """The newest says what should run. The others may know of events that it was written without."""
     newest, *older = sorted(copies, key=lambda copy: copy.seq, reverse=True)
     if decided := next((copy for copy in older if _overrules(copy, newest)), None):

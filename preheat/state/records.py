@@ -130,6 +130,20 @@ class Event(Record):
         return not self.action and self.outcome in ("deployed", "started", "rolled_back")
 
 
+class Removal(Record):
+    """It stays in the record if the name is deployed again, so that copies from before it never count."""
+
+    at: float
+    by: str
+    releases: tuple[str, ...] = ()
+    """The ids of those that were forgotten. A node that was away may still have their ranks."""
+    node_ids: tuple[str, ...] = ()
+    """The machines that the service was last on."""
+
+    def __str__(self) -> str:
+        return f"removed by {self.by} at {time.strftime('%Y-%m-%d %H:%M UTC', time.gmtime(self.at))}"
+
+
 class ServiceState(Record):
     format: int = FORMAT
     service: str
@@ -149,6 +163,19 @@ class ServiceState(Record):
     """The services that the current release displaced, with the `seq` up to which that stops them."""
     outgoing: Release | None = Field(default=None, exclude_if=lambda release: not release)
     """The release that the current one booted beside, until its ranks are gone."""
+    removal: Removal | None = Field(default=None, exclude_if=lambda removal: not removal)
+
+    @property
+    def is_removed(self) -> bool:
+        """It was removed, and no deploy of its name has been tried since."""
+        return bool(self.removal) and not (self.releases or any(event.action for event in self.history))
+
+    @property
+    def release_ids(self) -> tuple[str, ...]:
+        """Of every release that it is known to have launched, oldest first."""
+        forgotten = self.removal.releases if self.removal else ()
+        told = (event.release for event in self.history if event.release)
+        return tuple(dict.fromkeys((*forgotten, *told, *(release.id for release in self.releases))))
 
     @property
     def serving(self) -> Release | None:

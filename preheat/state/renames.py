@@ -26,7 +26,7 @@ class Machines:
     def run(self, state: ServiceState) -> bool:
         """Whether the service is on these machines. One that is silent can be known only by its name."""
         last = state.current or state.pending
-        ids = set(last.node_ids.values()) if last else set()
+        ids = set(last.node_ids.values() if last else state.removal.node_ids if state.removal else ())
         return bool(ids & set(self.ids.values()) or set(state.nodes) & set(self.silent))
 
     def with_ranks(self, release: Release, name: str) -> str | None:

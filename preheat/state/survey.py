@@ -13,6 +13,7 @@ from preheat.nodes.units import Unit
 from preheat.planning.allocation import Allocation
 from preheat.planning.names import slug
 from preheat.planning.plan import RankSpec
+from preheat.state.drains import DrainMark, latest_marks
 from preheat.state.lease import Holder
 from preheat.state.ledger import DamagedRecord, damage_of, newest
 from preheat.state.merging import with_displaced_stopped
@@ -44,6 +45,10 @@ class Survey:
     """By service: the leases on shared nodes."""
     reserved: dict[str, Allocation] = field(default_factory=dict)
     """By record: what the runs that hold those have reserved."""
+    removed: dict[str, ServiceState] = field(default_factory=dict)
+    """What is left of the records that were removed. They are not among `states`."""
+    marks: Mapping[str, DrainMark] = field(default_factory=dict)
+    """By node: its last drain or resume."""
 
     @classmethod
     def of(cls, cluster_nodes: Sequence[str], views: Mapping[str, NodeView]) -> Survey:
@@ -62,12 +67,25 @@ class Survey:
                 damaged[folder] = error
         shared = [each for view in views.values() for each in view.service_leases if each.live]
         return replace(
-            bare,
-            states=with_displaced_stopped(states),
+            bare.with_records(with_displaced_stopped(states)),
             damaged=damaged,
             holders={each.service: each.holder for each in shared},
             reserved=reservations(shared),
+            marks=_marks(views, machines, cluster_nodes),
         )
+
+    def with_records(self, newer: Mapping[str, ServiceState]) -> Survey:
+        every = {**self.states, **self.removed, **newer}
+        return replace(
+            self,
+            states={name: state for name, state in every.items() if not state.is_removed},
+            removed={name: state for name, state in every.items() if state.is_removed},
+        )
+
+    @property
+    def drained(self) -> dict[str, DrainMark]:
+        """By node, whether or not it answers."""
+        return {name: mark for name, mark in self.marks.items() if mark.drained}
 
     @property
     def service_leases(self) -> list[ServiceLease]:
@@ -112,7 +130,7 @@ class Survey:
 
     def state(self, service: str) -> ServiceState:
         """An empty one, for a service that has no record that can be read."""
-        return self.states.get(service) or ServiceState(service=service)
+        return self.states.get(service) or self.removed.get(service) or ServiceState(service=service)
 
     def sound(self, service: str) -> ServiceState:
         """For a run that will act on the record, and so must not take a damaged one for none."""
@@ -123,7 +141,10 @@ class Survey:
     def known(self, service: str) -> ServiceState:
         if service in self.services or self.damage_to(service):
             return self.sound(service)
-        if self.unreachable and not self.services:
+        if service in self.removed:
+            said = f"the cluster has no service named {service}: it was {self.removed[service].removal}"
+            raise InputError(said, hint="To have it again, deploy its recipe.")
+        if self.unreachable.keys() - self.drained.keys() and not self.services:
             raise next(iter(self.unreachable.values()))
         names = [name for name in self.services if not any(r.replica_of for r in self.state(name).releases)]
         there = f"Its services: {', '.join(names)}." if names else "Nothing is deployed on it."
@@ -133,7 +154,8 @@ class Survey:
     def may_be_stale(self, service: str) -> bool:
         """Each write goes to every node that answers. A newer one may have reached only those that do not."""
         own = set(self.state(service).nodes) & set(self.unread)
-        return bool(own) or 2 * len(self.unread) >= max(len(self.views), 1)
+        silent, expected = (set(names) - self.drained.keys() for names in (self.unread, self.views))
+        return bool(own) or 2 * len(silent) >= max(len(expected), 1)
 
     def copies_of(self, service: str) -> dict[str, list[ServiceState]]:
         """As they are stored, for each node that answered."""
@@ -201,8 +223,7 @@ def all_running(release: Release, units: Iterable[Unit]) -> bool:
 
 def accounts_for(state: ServiceState, unit: Unit) -> bool:
     """Another cluster on the same machines may have a service of the same name."""
-    launched = {*(event.release for event in state.history), *(release.id for release in state.releases)}
-    return unit.release in launched or any(
+    return unit.release in state.release_ids or any(
         unit.fingerprint == each.plan.fingerprint for each in state.releases
     )
 
@@ -228,6 +249,14 @@ def _copies(
         for state in filter(machines.run, stored.foreign):
             found[slug(state.service)].append(state)
     return found
+
+
+def _marks(
+    views: Mapping[str, NodeView], machines: Machines, names: Sequence[str]
+) -> Mapping[str, DrainMark]:
+    stored = [view.stored for view in views.values() if view.stored]
+    own = (mark for each in stored for mark in each.marks)
+    return latest_marks(own, (mark for each in stored for mark in each.foreign_marks), machines, names)
 
 
 def _refuse_if_outdated(

@@ -18,6 +18,7 @@ from preheat.agent.store.files import write_atomically
 
 NODE_ID = "preheat.node-id"
 """The label of a rank that holds its node's id."""
+DRAINS = "drains"
 
 
 class Stored(TypedDict):
@@ -25,6 +26,7 @@ class Stored(TypedDict):
     now: float
     texts: dict[str, str]
     errors: dict[str, str]
+    drains: list[str]
 
 
 def id_of(data_dir: str, create: bool = False) -> str | None:
@@ -48,7 +50,7 @@ def node_id(call: Call, data_dir: str, create: bool = False) -> str | None:
 def read(call: Call, data_dir: str, patterns: list[str]) -> Stored:
     """By path under `services`. A file that cannot be read does not hide the others."""
     root = os.path.join(data_dir, "services")
-    found = Stored(node_id=id_of(data_dir), now=time.time(), texts={}, errors={})
+    found = Stored(node_id=id_of(data_dir), now=time.time(), texts={}, errors={}, drains=_drains(data_dir))
     for path in (
         path for pattern in patterns for path in glob.glob(os.path.join(glob.escape(root), pattern))
     ):
@@ -60,6 +62,14 @@ def read(call: Call, data_dir: str, patterns: list[str]) -> Stored:
         except OSError as error:
             found["errors"][os.path.relpath(path, root)] = error.strerror or str(error)
     return found
+
+
+def _drains(data_dir: str) -> list[str]:
+    texts = []
+    for path in glob.glob(os.path.join(glob.escape(data_dir), DRAINS, "*", "*.json")):
+        with contextlib.suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+            texts.append(file.read())
+    return texts
 
 
 @operation
