@@ -6,9 +6,11 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from types import MappingProxyType
 
+from preheat.engines.metrics import Counters, Meter, Scrape
 from preheat.engines.protocol import Abilities, Engine, GpuPart, Launch, Locate, ModelUse, Seat, Shape, Task
 from preheat.engines.rehearsal import DryRun
 from preheat.engines.tunables import Space, Tunables
@@ -99,6 +101,30 @@ def _search_space(flags: Flags) -> Space:
     return {flag: values for flag, values in space.items() if values}
 
 
+def _counters(page: Scrape) -> Counters:
+    """It times no first token and counts no requests, and only older builds tell their cache's use."""
+    tokens = page.total("llamacpp:tokens_predicted_total")
+    return Counters(
+        running=page.total("llamacpp:requests_processing"),
+        queued=page.total("llamacpp:requests_deferred"),
+        kv_cache_used=page.greatest("llamacpp:kv_cache_usage_ratio"),
+        prompt_tokens=page.total("llamacpp:prompt_tokens_total"),
+        output_tokens=tokens,
+        unfinished_tokens=_unfinished_tokens(page),
+        timed_tokens=tokens,
+        decode_seconds=page.total("llamacpp:tokens_predicted_seconds_total"),
+    )
+
+
+def _unfinished_tokens(page: Scrape) -> int:
+    with suppress(KeyError, IndexError, TypeError, ValueError):
+        told = [slot["next_token"] for slot in page.documents["/slots"] if slot["is_processing"]]
+        replies = [each[0] if isinstance(each, list) else each for each in told]
+        # Until its first token, a slot shows the count of the reply before.
+        return sum(int(each["n_decoded"]) for each in replies if each["has_next_token"])
+    return 0
+
+
 class _LlamaCpp(Engine):
     name = "llama.cpp"
     command = ("llama-server",)
@@ -118,6 +144,7 @@ class _LlamaCpp(Engine):
     )
     busy_metrics = ("llamacpp:requests_processing", "llamacpp:requests_deferred")
     work_metrics = ("llamacpp:n_decode_total", "llamacpp:tokens_predicted_total")
+    meter = Meter(_counters, routes=("/slots",))
     ignore_eos = True
     # Random tokens can draw a reply that is not UTF-8, and it fails such a request.
     token_prompts = False

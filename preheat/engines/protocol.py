@@ -12,6 +12,7 @@ from preheat.engines.benchmarking import BenchmarkTool
 from preheat.engines.companions import Companion
 from preheat.engines.disaggregation import Disaggregator
 from preheat.engines.kv_budget import KvBudget
+from preheat.engines.metrics import Meter
 from preheat.engines.rehearsal import DryRun, Rehearsal
 from preheat.engines.tunables import Tunables
 from preheat.engines.weight_files import second_copies
@@ -160,6 +161,8 @@ class Engine(Protocol):
     """The counters of finished requests."""
     work_metrics: tuple[str, ...] = ()
     """What moves while it works. Its cache gauges do during a long prefill, when no counter does."""
+    meter: Meter | None = None
+    """Reads the queue, token counts, latencies and KV cache for `status`, `top` and Prometheus."""
     load_route: tuple[str, str] | None = None
     """A path that lists each rank's load, and the key there for its requests. It outranks `busy_metrics`."""
     load_routes: tuple[tuple[str, str], ...] = ()

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from types import MappingProxyType
 
 from preheat.engines.benchmarking import BenchmarkTool, ToolRun, joined_words
 from preheat.engines.companions import Companion
 from preheat.engines.fp4 import marlin_warnings
 from preheat.engines.kv_budget import KvBudget
+from preheat.engines.metrics import Counters, Meter, Scrape, known_max, known_sum
 from preheat.engines.protocol import (
     BOOT_SECONDS,
     COMPILER_CACHES,
@@ -126,6 +128,44 @@ def _search_space(flags: Flags) -> Space:
     return space
 
 
+def _counters(page: Scrape) -> Counters:
+    ttft, gaps = "sglang:time_to_first_token_seconds", "sglang:inter_token_latency_seconds"
+    running, queued = _requests(page)
+    firsts = page.total(f"{ttft}_count")
+    # The first moves with each step. The second only when a request ends, but every version has it.
+    stepped = known_sum([page.total("sglang:realtime_tokens_total", mode="decode"), firsts])
+    tokens = known_max([stepped, page.total("sglang:generation_tokens_total")])
+    # Its counters appear with the first request.
+    unused = 0 if running is not None else None
+    return Counters(
+        running=running,
+        queued=queued,
+        kv_cache_used=page.greatest(
+            "sglang:token_usage", "sglang:full_token_usage", "sglang:swa_token_usage"
+        ),
+        requests=page.total("sglang:num_requests_total") or unused,
+        prompt_tokens=page.total("sglang:prompt_tokens_total") or unused,
+        output_tokens=tokens or unused,
+        first_tokens=firsts,
+        ttft_seconds=page.total(f"{ttft}_sum"),
+        ttft_buckets=page.buckets(ttft),
+        timed_tokens=page.total(f"{gaps}_count"),
+        decode_seconds=page.total(f"{gaps}_sum"),
+    )
+
+
+def _requests(page: Scrape) -> tuple[float | None, float | None]:
+    """Those that run and those that wait. The gauges trail the routes by up to half a minute."""
+    for answer in page.documents.values():
+        with suppress(KeyError, TypeError, ValueError):
+            ranks = answer["loads"] if isinstance(answer, dict) else answer
+            queued = sum(int(rank["num_waiting_reqs"]) for rank in ranks)
+            if isinstance(answer, dict):
+                return sum(int(rank["num_running_reqs"]) for rank in ranks), queued
+            return sum(int(rank["num_reqs"]) for rank in ranks) - queued, queued
+    return page.total("sglang:num_running_reqs"), page.total("sglang:num_queue_reqs")
+
+
 class _Sglang(Engine):
     name = "sglang"
     command = ("sglang", "serve")
@@ -167,6 +207,12 @@ class _Sglang(Engine):
     # Its gauges are off by default and trail the truth; these routes do neither. 1.0 has only the second.
     load_route = ("/get_load", "num_reqs")
     load_routes = (("/v1/loads", "num_running_reqs+num_waiting_reqs"),)
+    meter = Meter(
+        _counters,
+        histograms=("sglang:time_to_first_token_seconds",),
+        routes=("/v1/loads", "/get_load"),
+        copies=("tp_rank", "pp_rank", "moe_ep_rank", "priority"),
+    )
     ignore_eos = True
     token_prompts = True
     flush_path = "/flush_cache"

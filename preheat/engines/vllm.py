@@ -11,6 +11,7 @@ from preheat.engines.benchmarking import BenchmarkTool, ToolRun, joined_words
 from preheat.engines.companions import Companion, json_object
 from preheat.engines.fp4 import missing_fp4
 from preheat.engines.kv_budget import KvBudget
+from preheat.engines.metrics import Counters, Meter, Scrape, known_max
 from preheat.engines.protocol import (
     BOOT_SECONDS,
     COMPILER_CACHES,
@@ -120,6 +121,27 @@ def _search_space(flags: Flags) -> Space:
     return space
 
 
+def _counters(page: Scrape) -> Counters:
+    ttft = "vllm:time_to_first_token_seconds"
+    tokens, firsts = page.total("vllm:generation_tokens_total"), page.total(f"{ttft}_count")
+    # The second is the first's name in older images.
+    gaps = ("vllm:inter_token_latency_seconds_sum", "vllm:time_per_output_token_seconds_sum")
+    return Counters(
+        running=page.total("vllm:num_requests_running"),
+        queued=page.total("vllm:num_requests_waiting"),
+        kv_cache_used=page.greatest("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"),
+        requests=page.total("vllm:request_success_total"),
+        prompt_tokens=page.total("vllm:prompt_tokens_total"),
+        output_tokens=tokens,
+        first_tokens=firsts,
+        ttft_seconds=page.total(f"{ttft}_sum"),
+        ttft_buckets=page.buckets(ttft),
+        # Not the number of gaps: with a draft, one gap ends in several tokens.
+        timed_tokens=None if tokens is None or firsts is None else max(tokens - firsts, 0),
+        decode_seconds=known_max(map(page.total, gaps)),
+    )
+
+
 class _Vllm(Engine):
     name = "vllm"
     command = ("vllm", "serve")
@@ -153,6 +175,7 @@ class _Vllm(Engine):
         # The same gauge, in older images.
         "vllm:gpu_cache_usage_perc",
     )
+    meter = Meter(_counters, histograms=("vllm:time_to_first_token_seconds",))
     ignore_eos = True
     token_prompts = True
     # /reset_prefix_cache exists only in development mode.

@@ -7,6 +7,7 @@ import math
 
 from .completion import Completion, prompt_of, tokenize
 from .group import PEER_GONE, WorkerLost
+from .metrics import Meter
 from .server import Rejected
 
 _OPEN_ROUTES = ("/health", "/metrics", "/standin")
@@ -22,6 +23,7 @@ class Api:
         self._paths = collections.Counter()
         self._recent = collections.deque(maxlen=1000)
         self._warm_at = None
+        self._meter = Meter(self._options, self._settings)
         self._routes = self._shared_routes() | (
             self._vllm_routes() if self._options.vllm else self._sglang_routes()
         )
@@ -49,7 +51,7 @@ class Api:
         return routes | {
             "/health_generate": self._health,
             "/v1/tokenize": self._tokenize,
-            "/get_load": lambda _: [{"num_reqs": self.running, "num_waiting_reqs": 0, "num_tokens": 0}],
+            "/get_load": self._load,
             "/flush_cache": self._flush,
         }
 
@@ -108,7 +110,7 @@ class Api:
             await self._misbehave(body)
             await self._fetch_prefill(body)
             self._warm_at = self._warm_at or exchange.arrived + self._settings.first_request_s
-            await completion.send(max(exchange.arrived, self._warm_at))
+            await completion.send(max(exchange.arrived, self._warm_at), self._meter)
             self._totals.update(completion.usage, completed=1)
         finally:
             self.running -= 1
@@ -166,6 +168,10 @@ class Api:
         _, ids = prompt_of(exchange.json())
         return {"count": len(ids), "max_model_len": self._options.max_model_len, "tokens": ids}
 
+    def _load(self, _):
+        queued = self._settings.queued
+        return [{"num_reqs": self.running + queued, "num_waiting_reqs": queued, "num_tokens": 0}]
+
     def _flush(self, _):
         if self.running:
             raise Rejected(400, "Cache not flushed because there are pending requests.")
@@ -184,16 +190,7 @@ class Api:
         }
 
     def _metrics(self, _):
-        vllm, totals = self._options.vllm, self._totals
-        values = {
-            "num_requests_running" if vllm else "num_running_reqs": self.running,
-            "num_requests_waiting" if vllm else "num_queue_reqs": 0,
-            "request_success_total" if vllm else "num_requests_total": totals["completed"],
-            "prompt_tokens_total": totals["prompt_tokens"],
-            "generation_tokens_total": totals["completion_tokens"],
-        }
-        engine = self._options.engine
-        return "".join(f'{engine}:{name}{{engine="0"}} {value:.1f}\n' for name, value in values.items())
+        return self._meter.page(self.running, self._totals)
 
     def _describe(self, _):
         own = self._report()

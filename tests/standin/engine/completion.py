@@ -71,8 +71,8 @@ class Completion:
         prompt, output = self._prompt_tokens, len(self._tokens)
         return {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
 
-    async def send(self, start):
-        await (self._stream(start) if self._body.get("stream") else self._whole(start))
+    async def send(self, start, meter):
+        await (self._stream if self._body.get("stream") else self._whole)(start, meter)
 
     def _check(self, room):
         options = self._options
@@ -131,8 +131,9 @@ class Completion:
         payload = {key: fields} if self._chat else {"text": fields.get("content", "")}
         return {"index": 0, **payload, "finish_reason": reason if last else None}
 
-    async def _whole(self, start):
+    async def _whole(self, start, meter):
         await self._reach(start, len(self._tokens) - 1)
+        meter.count(0, len(self._tokens))
         choice = self._choice(self._tokens, "message", last=True)
         if self._chat:
             choice["message"] = {"role": "assistant", "content": None} | choice["message"]
@@ -149,7 +150,7 @@ class Completion:
         listed = ([{"token": token, "logprob": logprob} for token, logprob in top.items()] for top in tops)
         return {"content": [top[0] | {"top_logprobs": top} for top in listed]}
 
-    async def _stream(self, start):
+    async def _stream(self, start, meter):
         self._exchange.open_stream()
         self._exchange.send(": keep-alive\n\n")
         if self._chat:
@@ -158,6 +159,7 @@ class Completion:
         # As with speculative decoding, the first chunk holds one token and later ones several.
         for begin, end in itertools.pairwise([0, *range(1, count, size), count]):
             await self._reach(start, end - 1)
+            meter.count(begin, end)
             self._event([self._choice(self._tokens[begin:end], "delta", last=end == count)])
             if not begin and self._body.get("user") == "long":
                 await self._cues.reach("stream")

@@ -15,6 +15,10 @@ class Settings:
     slower_percent: float = 0
     """Throughput falls by this much: 30 stretches every wait by 1 / 0.7."""
     tokens_per_chunk: int = 1
+    queued: int = 0
+    """It says that this many requests wait."""
+    kv_cache_used: float = 0
+    """It says that this share of its KV cache is in use."""
     load_s: float = 0
     """Loading weights takes this long, and logs its progress."""
     compile_s: float = 0
