@@ -11,20 +11,16 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from cyclopts import App, CycloptsError, Group, MissingArgumentError, Parameter
+from cyclopts import App, CycloptsError, Group, Parameter
 
 from preheat.cli.options import STDIN_WORD
 from preheat.cli.output import print_error, print_json
-from preheat.errors import InputError, PreheatError
+from preheat.cli.usage import usage_error
+from preheat.errors import PreheatError
 
 _INTERRUPTED = 130
 _LAST_EVENTS = 10.0
 _READ_STDIN = ("import", "plan", "doctor", "prefetch", "deploy", "tune", "sources")
-_SEE_HELP = "`preheat COMMAND --help` lists the options."
-_NO_CLUSTER = InputError(
-    "no cluster is named",
-    hint="Pass --cluster with a file, a saved name or `local`, or export PREHEAT_CLUSTER.",
-)
 _COMMANDS = {
     "Deploy": {
         "demo": ("demo:demo", "Deploy a small model on this machine, ask it a question, and stop it."),
@@ -33,19 +29,26 @@ _COMMANDS = {
         "doctor": ("doctor:doctor", "Report every problem that would stop a deploy."),
         "prefetch": ("deploying:prefetch", "Put a recipe's weights and image on its nodes."),
         "deploy": ("deploying:deploy", "Put a recipe into service, or leave the previous release serving."),
+        "apply": ("apply:apply", "Make the clusters match a serve file."),
         "tune": ("tune:tune", "Find a recipe's fastest flags, by trying them on your own nodes."),
     },
     "Operate": {
         "status": ("status:status", "Show each service and its ranks."),
+        "top": ("top:top", "Show the load on each service and node, live."),
         "logs": ("logs:logs", "Show the ranks' logs."),
         "history": ("history:history", "Show what has happened to a service."),
         "stop": ("lifecycle:stop", "Drain a service and stop it."),
         "start": ("lifecycle:start", "Start the recorded release, or settle an interrupted deploy."),
-        "rollback": ("lifecycle:rollback", "Go back to the previous release."),
+        "rollback": ("lifecycle:rollback", "Go back to the previous release, or to any earlier one."),
         "bench": ("bench:bench", "Benchmark a service, or any OpenAI-compatible URL."),
         "eval": ("evaluating:evaluate", "Check a service's answers against its reference."),
         "compare": ("compare:compare", "Show two releases or recipes side by side."),
-        "prune": ("prune:prune", "Remove what no current or previous release needs."),
+    },
+    "Retire": {
+        "remove": ("remove:remove", "Stop a service and forget it."),
+        "prune": ("prune:prune", "Free the disk of what no current or previous release needs."),
+        "node drain": ("node:drain", "Move the services off a node, and keep new ones away."),
+        "node resume": ("node:resume", "Let a drained node take services again."),
     },
     "Gateway": {
         "gateway start": ("gateway:start", "Start the gateway, or apply its changed settings."),
@@ -74,6 +77,7 @@ _COMMANDS = {
 _FAMILIES = {
     "gateway": "The one URL for every model.",
     "keys": "The keys that the gateway takes.",
+    "node": "Take a node out of service, or put it back.",
     "sources": "Git repositories of recipes.",
     "cluster": "Write or store a cluster file.",
     "server": "The background Prefect server and UI.",
@@ -112,8 +116,7 @@ def run(words: Sequence[str]) -> int:
     try:
         result = build_app()(_with_stdin_named(words), exit_on_error=False, print_error=False)
     except CycloptsError as error:
-        no_cluster = isinstance(error, MissingArgumentError) and "--cluster" in str(error)
-        return _fail(_NO_CLUSTER if no_cluster else InputError(str(error), hint=_SEE_HELP), words)
+        return _fail(usage_error(error, [name for group in _COMMANDS.values() for name in group]), words)
     except PreheatError as error:
         return _fail(error, words)
     except KeyboardInterrupt:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 
-def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.7) -> str | None:
+    """At difflib's usual cutoff of 0.6, `remove` is taken for `demo`."""
     return next(iter(get_close_matches(word[:200].lower(), list(choices), n=1, cutoff=cutoff)), None)
 
 

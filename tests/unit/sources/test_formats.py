@@ -70,7 +70,7 @@ def test_a_shells_process_substitution_is_read_like_a_file(preheat, cluster):
 
 
 def test_a_misspelt_option_is_not_taken_for_a_file(preheat):
-    assert "Did you mean --force?" in preheat("import", "-", "--out", "a", "--forse", code=2).err
+    assert "did you mean --force?" in preheat("import", "-", "--out", "a", "--forse", code=2).err
 
 
 @pytest.mark.parametrize("name", ["ours", "sparkrun", "engine"])
