@@ -13,7 +13,7 @@ from cyclopts import Parameter, validators
 
 from preheat.cli.options import ClusterOption, JsonOption, ServiceArgument
 from preheat.cli.output import err, print_json, print_warning, printable
-from preheat.errors import InputError
+from preheat.errors import InputError, NodeUnreachable, PreheatError
 from preheat.nodes.fleet import Fleet, together
 from preheat.nodes.runtime import runtime_of
 from preheat.nodes.units import Unit
@@ -93,8 +93,9 @@ def logs(
         surveyed = with_keys(fleet, surveyed, service, replicas.values())
         for error in surveyed.unreachable.values():
             print_warning(str(error))
-        units = {} if previous else _running(surveyed, replicas, release)
-        units = {source: units[source] for source in _only(list(units), rank)}
+        away = _out_of_reach(surveyed, replicas)
+        units = {} if previous else _running(surveyed, replicas, release, away)
+        units = {source: units[source] for source in _only(list(units), rank, away)}
         if follow and units:
             _follow(fleet, units, tail)
             return
@@ -104,11 +105,12 @@ def logs(
             )
         else:
             saved = _saved(fleet, surveyed, replicas, back)
-            found = {source: _last(saved[source], tail) for source in _only(list(saved), rank)}
+            found = {source: _last(saved[source], tail) for source in _only(list(saved), rank, away)}
             if not found:
-                raise InputError(f"{service} has no saved logs{' that far back' if back > 1 else ''}")
+                far = " that far back" * (back > 1)
+                raise _not_found(away, f"{service} has no saved logs{far}")
             if not previous:
-                err.print("No rank is running. These are the saved logs of the last ones.")
+                err.print(printable(_why_saved(away)))
     if json:
         print_json({"service": service, "logs": [source.document(text) for source, text in found.items()]})
         return
@@ -125,7 +127,32 @@ def _replicas(surveyed: Survey, service: str, wanted: int | None) -> dict[int, s
     return {number: name for number, name in replicas.items() if wanted in (None, number)}
 
 
-def _running(surveyed: Survey, replicas: Mapping[int, str], release: str | None) -> dict[Source, Unit]:
+def _out_of_reach(surveyed: Survey, replicas: Mapping[int, str]) -> list[str]:
+    """The nodes that do not answer, and on which the service may have ranks or logs."""
+    releases = [release for name in replicas.values() for release in surveyed.state(name).releases]
+    own = {node for release in releases for node in release.plan.nodes}
+    return [node for node in surveyed.unreachable if node in own or not own]
+
+
+def _why_saved(away: Sequence[str]) -> str:
+    if not away:
+        return "No rank is running. These are the saved logs of the last ones."
+    return f"{', '.join(away)} cannot be reached, and ranks may be running there. These are saved logs."
+
+
+def _not_found(away: Sequence[str], message: str, hint: str | None = None) -> PreheatError:
+    """That something is absent is known only if all of the service's nodes answer."""
+    if not away:
+        return InputError(message, hint=hint)
+    return NodeUnreachable(
+        f"the nodes that answer have no such log, and {', '.join(away)} cannot be reached",
+        hint="Ranks may still be running there.",
+    )
+
+
+def _running(
+    surveyed: Survey, replicas: Mapping[int, str], release: str | None, away: Sequence[str]
+) -> dict[Source, Unit]:
     """Of each replica, the older release comes first."""
     units = {
         Source(unit.node, unit.label, number, unit.release, unit.id): unit
@@ -135,7 +162,7 @@ def _running(surveyed: Survey, replicas: Mapping[int, str], release: str | None)
     chosen = {source: unit for source, unit in units.items() if unit.release.startswith(release or "")}
     if release and not chosen:
         there = ", ".join(sorted({unit.release for unit in units.values()})) or "none"
-        raise InputError(f"no rank is of the release {release}", hint=f"Releases with ranks: {there}.")
+        raise _not_found(away, f"no rank is of the release {release}", f"Releases with ranks: {there}.")
     return chosen
 
 
@@ -148,11 +175,11 @@ def _saved(fleet: Fleet, surveyed: Survey, replicas: Mapping[int, str], back: in
     return {Source(log.node, log.rank, number): log.text for number, log in found}
 
 
-def _only(sources: Sequence[Source], rank: str | None) -> list[Source]:
+def _only(sources: Sequence[Source], rank: str | None, away: Sequence[str]) -> list[Source]:
     chosen = [source for source in sources if rank in (None, source.rank)]
     if sources and not chosen:
         labels = dict.fromkeys(source.rank for source in sources)
-        raise InputError(f"there is no rank {rank}", hint=f"Ranks: {', '.join(labels)}.")
+        raise _not_found(away, f"there is no rank {rank}", f"Ranks: {', '.join(labels)}.")
     return chosen
 
 

@@ -8,6 +8,7 @@ import subprocess
 import time
 
 from preheat import deploy, history, start, stop
+from preheat.cli.main import run
 from tests import standin
 from tests.flows.site import failure_of
 from tests.lab.harness import wait_until
@@ -25,6 +26,25 @@ def test_a_service_whose_only_node_is_off_is_shown_with_its_newest_release_and_a
         assert "may be out of date" in site.preheat("status").stdout
         assert history("svc", site.cluster).stale
         assert site.supervise(recipe=str(site.folder / "svc.toml")).name == "Unreachable"
+
+
+def test_logs_do_not_take_a_rank_that_is_out_of_reach_for_one_that_has_ended(site, capsys):
+    def logs(*words):
+        return run(["logs", "svc", "--cluster", str(site.cluster), *words]), capsys.readouterr().err
+
+    deploy(site.recipe(nodes=1), site.cluster, nodes=["n2"])
+    with site.unreachable("n2"):
+        code, said = logs()
+        assert code == 1 and "n2 cannot be reached" in said and "has no saved logs" not in said
+
+    deploy(site.recipe(nodes=1), site.cluster, nodes=["n1"])
+    with site.unreachable("n1"):
+        code, said = logs()
+        assert code == 0 and "n1 cannot be reached, and ranks may be running there" in said
+        assert "there is no rank" not in logs("--rank", "1")[1]
+
+    stop("svc", site.cluster)
+    assert "No rank is running" in logs()[1]
 
 
 def test_a_node_that_returns_brings_its_events_and_loses_its_leftover_rank(site):
