@@ -13,6 +13,8 @@ from preheat.spec.hardware import Hardware
 from preheat.spec.vocabulary import Vocabulary
 
 _HOST_FILE = "mlx-hosts.json"
+# Under any other name, even the model's own, the server unloads what it serves and looks for that on the Hub.
+DEFAULT_MODEL = "default_model"
 
 
 def _search_space(flags: Flags) -> Space:
@@ -52,7 +54,7 @@ class _Mlx(Engine):
         if shape.nodes > 1 and shape.flags.has("draft-model", "adapter-path"):
             raise ValueError("args: MLX takes a draft model or an adapter only on a single node")
         if shape.flags.has("served-model-name"):
-            raise ValueError("args: MLX has no --served-model-name; requests name the model default_model")
+            raise ValueError(f"args: MLX has no --served-model-name; requests name the model {DEFAULT_MODEL}")
         return ()
 
     def with_drafts(self, flags: Flags, locate: Locate) -> Flags:
@@ -78,7 +80,7 @@ class _Mlx(Engine):
         )
 
     def abilities(self, shape: Shape) -> Abilities:
-        return Abilities(model="default_model")
+        return Abilities(model=DEFAULT_MODEL)
 
 
 ENGINE = _Mlx()

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from preheat.engines.mlx import DEFAULT_MODEL
 from preheat.planning.facts import Cabling
 from preheat.planning.shares import Allocation
 from preheat.record import Record
@@ -176,6 +177,12 @@ class Plan(Record):
     """Reasons for a deploy to refuse. They are among the warnings too."""
     assumed: tuple[str, ...] = ()
     """What an offline plan took for granted."""
+
+    @property
+    def model_title(self) -> str:
+        """For a person: the name to put in requests, and which model that is where the name does not say."""
+        name = self.api.model
+        return f"{self.model} (as {name})" if name == DEFAULT_MODEL else name
 
     @property
     def command_name(self) -> str:

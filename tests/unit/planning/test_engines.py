@@ -51,6 +51,13 @@ def test_mlx_ranks_find_each_other_through_a_host_file(files):
     assert plan.api.model == "default_model"
 
 
+@pytest.mark.parametrize(
+    ("engine", "title"), [("mlx", "org/model (as default_model)"), ("vllm", "org/model")]
+)
+def test_people_are_shown_the_models_real_name(files, engine, title):
+    assert files.plan(engine=engine).model_title == title
+
+
 @pytest.mark.parametrize("hardware", HARDWARE)
 @pytest.mark.parametrize("engine", sorted(engines().keys() - {"llama.cpp"}))
 def test_every_engine_that_spans_nodes_fills_two_nodes_of_every_hardware(files, engine, hardware):
