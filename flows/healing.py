@@ -15,6 +15,7 @@ from preheat.rollout.outcome import RunFailed
 from preheat.rollout.routing import try_to_steer
 from preheat.tasks.rounds import Round
 from preheat.tasks.run import Run
+from preheat.upkeep.alerts import Alert, Fault, NodesDown, mended_at, node_alert, outage_of
 from preheat.upkeep.backoff import Backoff
 from preheat.upkeep.supervision import Check, Verdict, check_service, traffic_after, why_not_fall_back
 
@@ -41,6 +42,9 @@ class Healer:
             first = self._after_searches(check_service(self.run.fleet, self.this.service, self.nodes))
         except PreheatError as error:
             return self.this.badly("Unchecked", error, "unreachable")
+        self.this.saw(first.surveyed)
+        if self.heal and not self.run.warnings:
+            self.this.faults.close(lambda fault: fault.kind == "gateway")
         steps: list[Callable[[], State[str] | None]] = [lambda: self._tend(first)]
         if first.condition is not Verdict.LOCKED:
             steps += [functools.partial(self._tend_replica, name) for name in first.in_step]
@@ -55,7 +59,10 @@ class Healer:
                 endings.append(self.this.badly("Unchecked", error, "unreachable"))
         if failures:
             raise failures[0]
-        return max(filter(None, endings), key=lambda ending: (ending.is_failed(), ending.name == "Healed"))
+        worst = max(filter(None, endings), key=lambda ending: (ending.is_failed(), ending.name == "Healed"))
+        if not worst.is_failed() and first.condition is not Verdict.LOCKED:
+            self.this.mended("down", "key", "record", "check")
+        return worst
 
     def _after_searches(self, found: Check) -> Check:
         if not (self.heal and found.abandoned):
@@ -76,6 +83,8 @@ class Healer:
             try_to_steer(this.fleet, found.state, traffic_after(found), self.run.reporter("route"))
         if self.heal and found.untidy and found.condition in _SETTLED:
             found = self._tidy(found)
+        if found.condition in _SETTLED:
+            self._end_crash_loop(found)
         match found.condition:
             case Verdict.HEALTHY:
                 Backoff.forgive(found.nodes, found.state.service, time.time())
@@ -83,27 +92,63 @@ class Healer:
             case Verdict.BUSY | Verdict.STOPPED | Verdict.LOCKED:
                 return this.well(found.condition.value, found.reason)
             case Verdict.UNREACHABLE:
-                return this.badly(found.condition.value, PreheatError(found.reason), "unreachable")
+                return this.badly(found.condition.value, NodesDown(found.silent, found.reason), "unreachable")
             case Verdict.ABSENT if self.recipe:
                 return self._with_backoff(found, found.state.service, self._deploy)
             case Verdict.DOWN | Verdict.INTERRUPTED if self.heal:
                 return self._with_backoff(found, found.state.service, self._heal)
-        return this.badly(found.condition.value, PreheatError(found.reason), "failed")
+        return self._unhealed(found.condition, found)
+
+    def _unhealed(self, verdict: Verdict, found: Check) -> State[str]:
+        service, command = self.this.service, self.run.fleet.command
+        hint = f"`{command('logs', service)}` shows why, and `{command('start', service)}` starts it."
+        if verdict is Verdict.ABSENT:
+            hint = "Deploy it, or give its supervision a recipe."
+        outage = outage_of(service, found.state)
+        return self.this.badly(verdict.value, PreheatError(found.reason, hint=hint), "failed", outage)
+
+    def _crash_loop(self, found: Check) -> Fault:
+        return Fault("loop", self.this.service, found.state.service)
+
+    def _end_crash_loop(self, found: Check) -> None:
+        """A loop's replica is well between its crashes. It ends once that lasts, or someone steps in."""
+        loop, state = self._crash_loop(found), found.state
+        if not self.this.faults.told(loop):
+            return
+        backoff = Backoff.read(found.nodes, state.service)
+        stepped_in = found.condition is Verdict.STOPPED or mended_at(state) > backoff.last_at
+        if stepped_in or not backoff.attempts or backoff.is_forgiven(time.time()):
+            self.this.faults.close(lambda fault: fault == loop)
+            if not stepped_in:
+                self.this.tell([Alert("healed", "healed", "it has stayed up since it was last relaunched")])
+
+    def _healed(self, found: Check, message: str, *, is_news: bool = False) -> State[str]:
+        """Inside a crash loop, or for a move off a node that was announced as lost, that is no news."""
+        faults, loop = self.this.faults, self._crash_loop(found)
+        if is_news or faults.told(outage_of(self.this.service, found.state)):
+            faults.close(lambda fault: fault == loop)
+        after = ["unreachable"] if found.silent and not is_news else faults.told(loop)
+        return self.this.well("Healed", message, "healed", after)
 
     def _with_backoff(self, found: Check, name: str, remedy: Callable[[Check], State[str]]) -> State[str]:
-        current = found.state.current
+        this, current, outage = self.this, found.state.current, outage_of(self.this.service, found.state)
+        this.tell([node_alert(error) for error in found.silent])
         backoff = Backoff.read(found.nodes, name).about(current.id if current else None)
         if wait := backoff.seconds_left(time.time()):
             tried = f"after {backoff.attempts} of preheat's attempts"
+            logs, start = (this.fleet.command(verb, this.service) for verb in ("logs", "start"))
             loop = PreheatError(
                 f"{found.reason}, {tried}; next in {human_seconds(wait)}",
-                hint="`preheat logs` shows why, and `preheat start` or `preheat deploy` tries at once.",
+                hint=f"`{logs}` shows why, and `{start}` or a deploy tries at once.",
             )
-            return self.this.badly("BackingOff", loop, "crash_loop")
+            # After a heal that failed it is the same outage. After one that worked, it has crashed again.
+            fault = outage if this.faults.told(outage) else self._crash_loop(found)
+            return this.badly("BackingOff", loop, "crash_loop", fault)
         # Before, so that an attempt that is killed counts; and after, so that the wait starts from its end.
         backoff.attempted(time.time()).write(found.nodes, name)
         try:
-            return remedy(found)
+            with this.attempting(outage, found.reason):
+                return remedy(found)
         finally:
             backoff.attempted(time.time()).write(found.nodes, name)
 
@@ -138,7 +183,7 @@ class Healer:
         reason = f"{', '.join(first.out_of_step)} did not run what the first replica does"
         found = dataclasses.replace(first, reason=reason)
         if not self.heal:
-            return self.this.badly(Verdict.INTERRUPTED.value, PreheatError(reason), "failed")
+            return self._unhealed(Verdict.INTERRUPTED, found)
         return self._with_backoff(found, first.out_of_step[0], self._settle)
 
     def _settle(self, found: Check) -> State[str]:
@@ -147,7 +192,7 @@ class Healer:
         if found.condition is Verdict.STOPPED:
             return self._stop(found)
         start(self.this.service, self.cluster, credentials=self.credentials, seen=found.state.seq)
-        return self.this.well("Healed", f"{found.reason}; all are in step again", "healed")
+        return self._healed(found, f"{found.reason}; all are in step again")
 
     def _stop(self, found: Check) -> State[str]:
         from preheat.flows.stop import stop
@@ -177,7 +222,7 @@ class Healer:
             )
         except RunFailed as failure:
             return self._fall_back(found, failure)
-        return self.this.well("Healed", f"{found.reason}; it serves again", "healed")
+        return self._healed(found, f"{found.reason}; it serves again")
 
     def _fall_back(self, found: Check, failure: RunFailed) -> State[str]:
         """The previous release is better than none, if the current one is still what cannot be started."""
@@ -204,4 +249,4 @@ class Healer:
             service, self.cluster, credentials=self.credentials, seen=now.state.seq, because=because
         )
         said = f"fell back to the previous release, {outcome.release}, which serves"
-        return self.this.well("Healed", f"{found.reason}; {because}; {said}", "healed")
+        return self._healed(found, f"{found.reason}; {because}; {said}", is_news=True)

@@ -8,9 +8,11 @@ from preheat.errors import InputError, PreheatError
 from preheat.planning.allocation import may_move
 from preheat.rollout.outcome import RunFailed
 from preheat.spec.window import Window
+from preheat.state.survey import survey
 from preheat.tasks.defining import service_flow
 from preheat.tasks.rounds import Round
 from preheat.tasks.run import open_run
+from preheat.upkeep.alerts import Fault
 from preheat.upkeep.digest_watch import Sight, Sighting, WatchMemory, look
 
 _WHEN_LOCKED = timedelta(minutes=1)
@@ -42,7 +44,7 @@ def watch(
         except RunFailed:
             raise
         except PreheatError as error:
-            return this.badly("NoAnswer", error, "unreachable")
+            return this.badly("NoAnswer", error, "unreachable", Fault("watch", service))
 
         if found.sight is Sight.LOCKED:
             this.come_back(datetime.now(UTC) + _WHEN_LOCKED)
@@ -58,18 +60,36 @@ def watch(
         from preheat.tasks.rehearsal import STAGE
 
         try:
-            redeploy(service, cluster, found.image, credentials=credentials, seen=found.state.seq)
+            with this.attempting(_failed_update(this, found)):
+                redeploy(service, cluster, found.image, credentials=credentials, seen=found.state.seq)
         except RunFailed as failure:
             if failure.stage == STAGE and failure.outcome.outcome == "refused":
                 refused = {"refused": found.digest, "refusal": failure.message}
                 WatchMemory.read(found.nodes, service).model_copy(update=refused).write(found.nodes, service)
             raise
+        this.mended("update")
         return this.well("Deployed", found.reason)
+
+
+def _look(this: Round) -> Sighting:
+    surveyed = survey(this.fleet, about=this.service)
+    this.saw(surveyed)
+    found = look(this.fleet, this.service, surveyed)
+    if found.sight is not Sight.LOCKED:
+        this.mended("watch", "record")
+        this.faults.close(lambda fault: fault == Fault("registry", found.registry or ""))
+        this.mended("update", but=_failed_update(this, found))
+    return found
+
+
+def _failed_update(this: Round, found: Sighting) -> Fault:
+    """A digest that cannot be fetched or deployed is tried in each round, and is announced once."""
+    return Fault("update", this.service, found.digest or "")
 
 
 def _newest_prefetched(this: Round, cluster: str, credentials: str | None) -> Sighting:
     """It looks again after each prefetch, so no restart is spent on a digest that is already out of date."""
-    found = look(this.fleet, this.service)
+    found = _look(this)
     for _ in range(_MOST_PREFETCHES):
         if found.sight is not Sight.NEW:
             break
@@ -81,11 +101,12 @@ def _newest_prefetched(this: Round, cluster: str, credentials: str | None) -> Si
         assert found.state.current
         elsewhere = may_move(this.fleet.cluster, found.state.current.recipe.recipe)
         nodes = None if elsewhere else [node.name for node in found.nodes]
-        prefetch(
-            found.state.current.recipe, cluster, this.service, nodes, found.image, credentials=credentials
-        )
+        with this.attempting(_failed_update(this, found)):
+            prefetch(
+                found.state.current.recipe, cluster, this.service, nodes, found.image, credentials=credentials
+            )
         memory.model_copy(update={"prefetched": found.digest}).write(found.nodes, this.service)
-        found = look(this.fleet, this.service)
+        found = _look(this)
     return found
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import Any
 
 from preheat.server.api import Server
@@ -21,10 +22,30 @@ OUR_RUNS = {
     "match_related": {"prefect.resource.role": "flow", "prefect.resource.name": list(FLOWS)},
 }
 _MISSED_HEARTBEATS = 3
+# The events that one fault can send, one after another.
+_OF_A_FAULT = ("crash_loop", "failed", "healed", "refused", "rolled_back", "unreachable")
 
 
 def on_each_event(which: dict[str, Any]) -> dict[str, Any]:
     return {"type": "event", "posture": "Reactive", "threshold": 1, "within": 0, **which}
+
+
+def named_as_following(name: str, earlier: Sequence[str]) -> str:
+    """The resource's name in an event about a fault that the `earlier` events have told of.
+
+    A label would be plainer, but no trigger can match one that is absent, as in an earlier preheat's events.
+    """
+    return f"{name} (after {', '.join(sorted({*earlier}))})" if earlier else name
+
+
+def unless_following(wanted: Sequence[str]) -> dict[str, Any]:
+    """For a receiver of the `wanted` events, which hears of each fault once."""
+    unheard = [name for name in _OF_A_FAULT if name not in wanted]
+    if len(unheard) == len(_OF_A_FAULT):
+        return {"match": {"prefect.resource.name": "*"}}
+    groups = (group for size in range(len(unheard)) for group in combinations(unheard, size + 1))
+    names = [named_as_following("!*", ["*"]), *(named_as_following("*", group) for group in groups)]
+    return {"match": {"prefect.resource.name": names}}
 
 
 def zombie_automation(silence_s: float = _MISSED_HEARTBEATS * HEARTBEAT_S) -> Automation:

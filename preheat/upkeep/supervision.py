@@ -10,7 +10,7 @@ from enum import StrEnum
 
 from preheat.bench.endpoint import Endpoint
 from preheat.diagnosis.evidence import diagnose_ranks
-from preheat.errors import GateFailed, Refused
+from preheat.errors import GateFailed, PreheatError, Refused
 from preheat.nodes.fleet import Fleet, attempts
 from preheat.nodes.node import Node
 from preheat.placement.request import Request
@@ -27,6 +27,7 @@ from preheat.state.serving import Effort, is_serving
 from preheat.state.survey import Survey, survey
 from preheat.state.trials import abandoned_searches
 from preheat.supply.weights.delivery import claim_weights
+from preheat.upkeep.alerts import WrongKey
 
 
 class Verdict(StrEnum):
@@ -58,6 +59,11 @@ class Check:
     out_of_step: tuple[str, ...] = ()
     abandoned: tuple[str, ...] = ()
     """The searches that were killed, and have left trials or a stopped service behind."""
+    unfinished: tuple[str, ...] = ()
+    """The services that were removed while a node, which is back, was away."""
+    silent: tuple[PreheatError, ...] = ()
+    """Why each node that it needs, and that gives no answer, does not."""
+    surveyed: Survey | None = None
 
 
 def check_service(fleet: Fleet, service: str, homes: Sequence[str] | None) -> Check:
@@ -91,11 +97,16 @@ def check_service(fleet: Fleet, service: str, homes: Sequence[str] | None) -> Ch
 
 def condition_by_request(fleet: Fleet, plan: Plan) -> tuple[Verdict, str]:
     """Raises for a request that is turned down: a relaunch cannot cure a wrong key."""
+    try:
+        endpoint = Endpoint.of(fleet.node(plan.api.node), plan)
+    except Refused as error:
+        raise WrongKey(error.message, hint=error.hint) from None
     found = is_serving(fleet, plan, Effort.PATIENT)
     if found.refused:
-        raise Endpoint.of(fleet.node(plan.api.node), plan).failure(
-            "a request", str(found.reason), timed_out=False
-        )
+        failure = endpoint.failure("a request", str(found.reason), timed_out=False)
+        if str(found.reason).startswith(("HTTP 401", "HTTP 403")):
+            raise WrongKey(failure.message, node=failure.node, hint=failure.hint)
+        raise failure
     return Verdict.BUSY if found.busy else Verdict.HEALTHY if found.serving else Verdict.DOWN, str(
         found.reason
     )
@@ -110,13 +121,13 @@ def verdict_on(surveyed: Survey, found: Assessment, nodes: Sequence[str]) -> tup
             return Verdict.LOCKED, f"{holder} is at work on {node}"
     if own := surveyed.holder_of(service):
         return Verdict.LOCKED, f"{own} is at work on it"
+    if state.is_removed:
+        return Verdict.STOPPED, f"it was {state.removal}"
     if _was_stopped(state) and not state.pending:
         return Verdict.STOPPED, "it was stopped on purpose" + (
             f", but {found.reason}" if found.reason else ""
         )
-    # An interrupted move can be undone without the nodes that it was heading for.
-    needed = state.serving.plan.nodes if state.serving else nodes
-    if silent := list(filter(None, map(surveyed.trouble_with, needed))):
+    if silent := _silent(surveyed, state, nodes):
         return Verdict.UNREACHABLE, "; ".join(map(str, silent))
     if found.condition is Condition.CHANGING and not state.pending:
         return Verdict.LOCKED, f"it is {found.reason}"
@@ -125,6 +136,12 @@ def verdict_on(surveyed: Survey, found: Assessment, nodes: Sequence[str]) -> tup
     if state.current is None:
         return Verdict.ABSENT, "it is not deployed"
     return Verdict.HEALTHY if found.condition is Condition.SERVING else Verdict.DOWN, str(found.reason)
+
+
+def _silent(surveyed: Survey, state: ServiceState, nodes: Sequence[str]) -> tuple[PreheatError, ...]:
+    # An interrupted move can be undone without the nodes that it was heading for.
+    needed = state.serving.plan.nodes if state.serving else nodes
+    return tuple(filter(None, map(surveyed.trouble_with, needed)))
 
 
 def why_not_fall_back(state: ServiceState) -> str | None:
@@ -139,7 +156,8 @@ def why_not_fall_back(state: ServiceState) -> str | None:
 
 def _checked(fleet: Fleet, surveyed: Survey, found: Assessment, homes: Sequence[str] | None) -> Check:
     state = surveyed.sound(found.state.service)
-    names = list(state.nodes or homes or fleet.cluster.node_names)
+    in_use = [name for name in homes or fleet.cluster.node_names if name not in surveyed.drained]
+    names = list(state.nodes or in_use or (name for name in surveyed.views if name not in surveyed.unread))
     waiting = {*(unit.node for unit in found.leftovers), *(() if state.serving else state.unstopped)}
     verdict, reason = verdict_on(surveyed, found, names)
     service = service_of(surveyed, state.service)
@@ -156,6 +174,8 @@ def _checked(fleet: Fleet, surveyed: Survey, found: Assessment, homes: Sequence[
         in_step=tuple(name for name in others if name not in behind),
         out_of_step=tuple(behind),
         abandoned=tuple(abandoned_searches(surveyed, service)),
+        silent=_silent(surveyed, state, names) if verdict is Verdict.UNREACHABLE else (),
+        surveyed=surveyed,
     )
 
 
