@@ -11,17 +11,19 @@ from preheat.planning.plan import Plan
 from preheat.progress import Progress
 from preheat.rollout.switch import Switch
 from preheat.state.hold import Choose, Hold
+from preheat.state.removals import unfinished
 from preheat.state.replicas import refuse_a_replica
 from preheat.state.survey import Survey
 from preheat.state.trials import abandoned_searches
 from preheat.tasks.defining import stage_task
+from preheat.tasks.removing import finish_removals
 from preheat.tasks.restoring import clear_search
 from preheat.tasks.run import Run
 
 
-class _SearchesLeft(Exception):
-    def __init__(self, searches: set[str]) -> None:
-        self.searches = searches
+class _LeftBehind(Exception):
+    def __init__(self, searches: set[str], removals: set[str]) -> None:
+        self.searches, self.removals = searches, removals
 
 
 @stage_task("lock")
@@ -39,7 +41,7 @@ def locked(
     first = Hold(run.fleet, service or run.service or "", doing, run.reporter("lock"))
     try:
         hold = first if replica in (None, first.service) else first.replica(str(replica))
-        _lock_after_searches(run, hold, choose, first.service, stopping=doing == "stop")
+        _lock_after_clearing(run, hold, choose, first.service, stopping=doing in ("stop", "remove"))
         refuse_a_replica(hold.surveyed, first.service)
         yield hold
     finally:
@@ -47,28 +49,32 @@ def locked(
             first.release()
 
 
-def _lock_after_searches(run: Run, hold: Hold, choose: Choose, service: str, stopping: bool) -> None:
-    """The trials of a search that was killed go first. It costs a run no look at the nodes of its own."""
+def _lock_after_clearing(run: Run, hold: Hold, choose: Choose, service: str, stopping: bool) -> None:
+    """What a killed search or a removed service has left goes first. To find it costs no look of its own."""
     cleared: set[str] = set()
 
     def clear_then_choose(surveyed: Survey) -> Sequence[str] | Allocation:
-        if searches := set(abandoned_searches(surveyed, service)) - cleared:
-            raise _SearchesLeft(searches)
+        searches, removals = set(abandoned_searches(surveyed, service)), set(unfinished(surveyed))
+        if (searches | removals) - cleared:
+            raise _LeftBehind(searches - cleared, removals - cleared)
         return choose(surveyed)
 
     @stage_task("lock")
-    def take() -> set[str]:
+    def take() -> tuple[set[str], set[str]] | None:
         with run.timed("lock") as report:
             try:
                 hold.take(clear_then_choose)
-            except _SearchesLeft as left:
-                return left.searches
+            except _LeftBehind as left:
+                return left.searches, left.removals
             report(Progress(", ".join(node.name for node in hold.nodes)))
-            return set()
+            return None
 
-    while searches := take():
+    while found := take():
         hold.release()
-        cleared |= searches
+        searches, removals = found
+        cleared |= searches | removals
+        if removals:
+            finish_removals(run, sorted(removals))
         for search in sorted(searches):
             clear_search(run, search, None if stopping else service)
 

@@ -34,5 +34,9 @@ def start_record(run: Run, switch: Switch, relaunch: bool = False, replace: bool
         return run.conclude("started" if undone else "unchanged", release)
     action, release = to_start(switch.state, hold.surveyed.units)
     target = placed(run.fleet, release, hold.allocation)
-    moved = f"it was moved off {', '.join(release.plan.nodes)}" if moves else None
+    drained = hold.surveyed.drained_among(release.plan.nodes)
+    moved = f"it was moved off {', '.join(drained or release.plan.nodes)}" if moves else None
+    if drained and action == "start" and hold.surveyed.runs(release):
+        # It works where it is, so it serves on while it can, and is the way back.
+        return switch_to(run, switch, Change(action, target, note=moved), replace)
     return switch_to(run, switch, Change(action, target, because=moved), replace)

@@ -3,12 +3,12 @@
 import sys
 
 from preheat.cli.options import ClusterOption, JsonOption
-from preheat.cli.output import agreed, err, out, print_json, printable
+from preheat.cli.output import agreed, err, out, print_json, print_warning, printable
 from preheat.cli.running import report_outcome, run_flow
 from preheat.progress import human_bytes
 from preheat.server.connecting import connect
 from preheat.state.survey import survey
-from preheat.upkeep.prune import find_leftovers, needed_releases
+from preheat.upkeep.prune import find_leftovers, needed_releases, nodes_to_prune, what_stays
 
 
 def prune(
@@ -27,7 +27,11 @@ def prune(
         prefetched: Include what was prefetched in the last week and is not deployed yet.
     """
     with connect(cluster) as fleet:
-        found = find_leftovers(fleet, needed_releases(fleet, survey(fleet), prefetched=not prefetched))
+        surveyed = survey(fleet)
+        keep = needed_releases(fleet, surveyed, prefetched=not prefetched)
+        found = find_leftovers(fleet, keep, nodes_to_prune(fleet, surveyed))
+    for said in what_stays(fleet, surveyed):
+        print_warning(said)
     console = err if json else out
     for each in found:
         console.print(printable(f"{each.node}  {human_bytes(each.bytes):>9}  {each.what}"))

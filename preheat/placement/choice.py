@@ -110,7 +110,11 @@ def choose_nodes(
     kind = "" if len(pool.nodes) == len(cluster.nodes) else f"{pool.kind} "
     raise _taken(
         f"{service} needs {pool.need} of the cluster's {kind}nodes, and {len(chosen)} can be had",
-        {name: other for name, other in {**held, **firm}.items() if name in useful},
+        {
+            name: other
+            for name, other in {**held, **firm}.items()
+            if name in useful and name not in surveyed.drained
+        },
         replaceable=not firm or not held.keys() <= firm.keys(),
     )
 
@@ -155,5 +159,5 @@ def _taken(problem: str, held: dict[str, str], *, replaceable: bool = True) -> R
     return Refused(
         f"{problem}: {who}" if who else problem,
         stage="lock",
-        hint=replacing if replaceable else "Ask for less, or add a node.",
+        hint=replacing if replaceable and held else "Ask for less, or add a node.",
     )

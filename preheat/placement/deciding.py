@@ -48,6 +48,8 @@ class Placing:
     placed: Sequence[Claim] = ()
     """The replicas before it, where they will be. These stand for what their records hold now."""
     facts: Mapping[str, NodeFacts] = field(default_factory=dict)
+    spared: Sequence[str] = ()
+    """The drained nodes that it serves on, and need not leave."""
 
     @property
     def own(self) -> Allocation | None:
@@ -72,7 +74,8 @@ class Placing:
     def allowed(self) -> list[str]:
         """Whether or not they answer."""
         among = {self.cluster.node(name).name for name in self.request.among or self.cluster.node_names}
-        names = [name for name in self.cluster.node_names if name in among and name not in self.request.avoid]
+        among -= {*self.request.avoid, *self.surveyed.drained.keys() - self.spared}
+        names = [name for name in self.cluster.node_names if name in among]
         return list(filter(self._is_alike(), names))
 
     @property

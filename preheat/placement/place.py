@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from preheat.errors import Refused
@@ -20,6 +21,7 @@ from preheat.placement.claims import (
 )
 from preheat.placement.deciding import Placing
 from preheat.placement.detection import detected_gpus
+from preheat.placement.drained import nodes_to_spare, refuse_drained, telling_of_drains
 from preheat.placement.remedies import how_to_make_room
 from preheat.placement.request import Request
 from preheat.planning.allocation import Allocation, allocation_of, is_allocating, machine_of
@@ -56,8 +58,10 @@ def place_privately(fleet: Fleet, placing: Placing, ports_from: int) -> Allocati
     for release in (release for state in states for release in state.releases):
         for share in allocation_of(release.plan).shares:
             known[machine_of(cluster, share.node)].update(share.ports)
+    refuse_drained(fleet, placing.surveyed, placing.request.among or ())
     nodes = replace(_nodes(fleet, placing), listening=known, ports_from=ports_from)
-    head, *rest = _clear_of_listeners(fleet, replace(placing, facts=nodes.facts), nodes).shares
+    with telling_of_drains(fleet, placing.surveyed):
+        head, *rest = _clear_of_listeners(fleet, replace(placing, facts=nodes.facts), nodes).shares
     return Allocation(shares=(head.model_copy(update={"address": LOOPBACK, "private": True}), *rest))
 
 
@@ -142,6 +146,20 @@ def _nodes(fleet: Fleet, placing: Placing) -> Room:
 
 
 def _placed(fleet: Fleet, placing: Placing, nodes: Room) -> Allocation:
+    request = placing.request
+    refuse_drained(fleet, placing.surveyed, request.nodes or request.among or ())
+    with telling_of_drains(fleet, placing.surveyed):
+        try:
+            return _decided(fleet, placing, nodes)
+        except Refused:
+            if spared := nodes_to_spare(placing):
+                staying = replace(placing, spared=spared)
+                with suppress(Refused):
+                    return _decided(fleet, staying, _nodes(fleet, staying))
+            raise
+
+
+def _decided(fleet: Fleet, placing: Placing, nodes: Room) -> Allocation:
     placing = replace(placing, facts=nodes.facts)
     if not is_allocating(fleet.cluster):
         return whole_nodes(placing, nodes.facts)

@@ -33,6 +33,8 @@ class Change:
     """The current release goes on serving until the target has passed every gate."""
     as_before: ServiceState | None = None
     """For a change that brings nothing new: the record whose previous release stays the previous one."""
+    note: str | None = None
+    """For the history: why a release that works is changed."""
 
 
 def stamped(release: Release, hold: Hold) -> Release:

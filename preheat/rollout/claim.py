@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from preheat.nodes.fleet import Fleet
+from preheat.placement.drained import refuse_drained
 from preheat.placement.place import in_the_way, place, require_room
 from preheat.placement.request import Request
 from preheat.planning.allocation import Allocation, allocation_of
@@ -50,7 +51,8 @@ def allocation_for(fleet: Fleet, request: Request, surveyed: Survey) -> Allocati
 
 
 def displace_for(hold: Hold, plan: Plan, replace: bool) -> tuple[str, ...]:
-    """The other records that must stop, which the hold then covers."""
+    """The other records that must stop, which the hold then covers. Nothing is launched on a drained node."""
+    refuse_drained(hold.fleet, hold.surveyed, plan.nodes)
     others = in_the_way(hold.fleet.cluster, hold.surveyed, hold.service, allocation_of(plan), replace)
     hold.displace(others)
     return others

@@ -10,7 +10,17 @@ from typing import Any
 from preheat.errors import GateFailed, PreheatError
 from preheat.state.api_key import key_change
 from preheat.state.lease import whoami
-from preheat.state.records import REJECTIONS_KEPT, Event, Journal, Outage, Rejection, Release, ServiceState
+from preheat.state.records import (
+    HISTORY_KEPT,
+    REJECTIONS_KEPT,
+    Event,
+    Journal,
+    Outage,
+    Rejection,
+    Release,
+    Removal,
+    ServiceState,
+)
 
 _LONGEST_MESSAGE = 1000
 
@@ -161,6 +171,25 @@ def stopping(state: ServiceState, nodes: Sequence[str]) -> ServiceState:
     journal = state.journal and state.journal.model_copy(update={"restore": others, "beside": False})
     return state.changed(
         desired="stopped", journal=journal, outage=None, outgoing=None, unstopped=tuple(nodes)
+    )
+
+
+def removed(state: ServiceState, launched: Iterable[str] = ()) -> ServiceState:
+    """`launched` are the releases of its ranks, which a damaged record does not name.
+
+    What it displaced stays stopped, even if that one's own record lags behind.
+    """
+    before, ending = state.removal, event("removed", None)
+    machines = (each for release in state.releases for each in release.node_ids.values())
+    removal = Removal(
+        # It must come after the last one, whatever that controller's clock said.
+        at=max(ending.at, before.at + 1 if before else 0),
+        by=ending.by,
+        releases=tuple(dict.fromkeys((*state.release_ids, *launched)))[-HISTORY_KEPT:],
+        node_ids=tuple(dict.fromkeys((*(before.node_ids if before else ()), *machines))),
+    )
+    return ServiceState(
+        service=state.service, seq=state.seq, history=(ending,), replaced=state.replaced, removal=removal
     )
 
 

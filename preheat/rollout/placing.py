@@ -20,11 +20,12 @@ from preheat.state.survey import Survey
 
 
 def room_for(fleet: Fleet, surveyed: Survey, release: Release, request: Request) -> Allocation:
-    """Where it ran. Only on shared nodes or behind a gateway does it go elsewhere when that is taken."""
+    """Where it ran, unless that is drained. On shared nodes or behind a gateway, also unless it is taken."""
     cluster, recorded = fleet.cluster, allocation_of(release.plan)
-    if not is_allocating(cluster):
+    drained = surveyed.drained_among(recorded.nodes)
+    if not (is_allocating(cluster) or drained):
         return recorded
-    request = off_lost_nodes(fleet, surveyed, request, release)
+    request = off_lost_nodes(fleet, surveyed, request, release).avoiding(drained)
     with contextlib.suppress(Refused):
         if set(request.avoid).isdisjoint(recorded.nodes):
             in_the_way(cluster, surveyed, request.name, recorded, request.replace)
@@ -38,9 +39,14 @@ def off_lost_nodes(fleet: Fleet, surveyed: Survey, request: Request, release: Re
 
 
 def lost_nodes(fleet: Fleet, surveyed: Survey, release: Release) -> tuple[str, ...]:
-    """Those that it may be moved off, which takes a gateway. One that only SSH cannot reach is not lost."""
+    """The silent ones that it may be moved off, which takes a gateway or a drain.
+
+    One that only SSH cannot reach is not lost, unless it is drained.
+    """
     plan, gateway = release.plan, fleet.cluster.gateway_node
     silent = tuple(name for name in plan.nodes if surveyed.trouble_with(name))
+    if silent and all(name in surveyed.drained for name in silent):
+        return silent
     if not (silent and gateway) or surveyed.trouble_with(gateway):
         return ()
     if release != surveyed.state(plan.service).serving:

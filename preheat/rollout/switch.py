@@ -151,7 +151,7 @@ class Switch:
         ending = journal.event(
             ENDINGS[opened.action],
             release,
-            change.because,
+            change.because or change.note,
             key_change=change.key_change,
             **self._downtime(boot),
         )
@@ -382,6 +382,11 @@ class Switch:
             self._close(self.hold.service, "failed", said)
         self._drop_keys([self.state])
         self.hold.save(journal.stopping(self.state, unstopped).changed(ending), essential=False)
+
+    def forget(self) -> None:
+        """The record stays, emptied: an older copy on a node that is away would otherwise be the newest."""
+        launched = (unit.release for unit in self.hold.surveyed.units_of(self.hold.service))
+        self.hold.save(journal.removed(self.state, launched))
 
     def _journal(self, service: str) -> Journal:
         opened = self.hold.state(service).journal

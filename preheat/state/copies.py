@@ -6,8 +6,8 @@ import functools
 from collections.abc import Iterable
 from concurrent.futures import Future, wait
 
-from preheat.nodes.fleet import Fleet, in_background
-from preheat.state.ledger import write_copy
+from preheat.nodes.fleet import Fleet, attempts, in_background
+from preheat.state.ledger import write_copy, write_mark
 from preheat.state.records import ServiceState
 from preheat.state.survey import Survey
 
@@ -21,6 +21,10 @@ def spread(fleet: Fleet, surveyed: Survey, service: str) -> None:
     behind = [name for name, copies in held.items() if all(copy.seq < state.seq for copy in copies)]
     if state.seq and behind:
         Copies(fleet).write(state, behind)
+    for mark in surveyed.marks.values():
+        stored = {name: view.stored for name, view in surveyed.views.items() if view.stored}
+        lacking = (name for name, each in stored.items() if mark not in (*each.marks, *each.foreign_marks))
+        attempts(fleet.nodes(lacking), functools.partial(write_mark, mark=mark))
 
 
 class Copies:

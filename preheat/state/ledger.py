@@ -107,8 +107,12 @@ def damage_of(copies: Sequence[DamagedRecord]) -> DamagedRecord:
 
 def write_copy(node: Node, cluster: str, state: ServiceState) -> None:
     """For a node that the run does not hold, so that the record outlives the service's own nodes."""
-    path = f"{service_folder(node, state.service)}/{_copy(cluster)}"
+    path = copy_path(node, cluster, state.service)
     node.remote(records.write_copy, payload=state.model_dump_json().encode())(path, state.seq)
+
+
+def copy_path(node: Node, cluster: str, service: str) -> str:
+    return f"{service_folder(node, service)}/{_copy(cluster)}"
 
 
 def write_mark(node: Node, mark: DrainMark) -> None:
@@ -136,6 +140,21 @@ def write_document(nodes: Sequence[Node], service: str, path: str, text: str) ->
 
 def remove_service(nodes: Sequence[Node], service: str) -> None:
     attempts(nodes, lambda node: node.remote(files.remove)([service_folder(node, service)]))
+
+
+def forget(node: Node, service: str, seq: int | None = None) -> None:
+    """Remove all of a service but its record. With `seq`, also a record that is older than that."""
+    if left := node.remote(records.forget)(service_folder(node, service), seq):
+        raise PreheatError(f"cannot remove {left[0]}", node=node.name)
+
+
+def hand_on(source: Node, nodes: Sequence[Node], service: str) -> None:
+    """Copy the releases, results and answers that these nodes lack, so that they outlast the source."""
+    for pattern in ("releases/*.json", "benchmarks/*/*.json", "quality/*/*.json"):
+        held = read_documents(nodes, service, pattern)
+        for path, text in read_documents([source], service, pattern).items():
+            if path not in held:
+                write_document(nodes, service, path, text)
 
 
 def read_documents(nodes: Sequence[Node], service: str, pattern: str) -> dict[str, str]:

@@ -15,6 +15,7 @@ from preheat.progress import Progress, Report
 from preheat.state.api_key import with_keys
 from preheat.state.footprint import Want, reach, records_at_stake, services_at_stake
 from preheat.state.lease import Holder, Lease, busy
+from preheat.state.ledger import LaterFormat
 from preheat.state.records import ServiceState
 from preheat.state.replicas import replicas_of
 from preheat.state.shared_lease import ServiceLease, SharedLease, reservations
@@ -24,7 +25,7 @@ Choose = Callable[[Survey], Sequence[str] | Allocation]
 
 # How long the earlier of two runs on one service waits for the later to give way.
 _GIVE_WAY_S = 10.0
-_MENDING = ("start", "heal", "stop", "tidy")
+_MENDING = ("start", "heal", "stop", "tidy", "remove")
 
 
 class Locks:
@@ -38,6 +39,8 @@ class Locks:
             if fleet.cluster.share_nodes
             else Lease(fleet, said, service)
         )
+        self.discards = doing == "remove"
+        """The run throws the records away, so one that is damaged does not stop it."""
         self.lost: dict[str, PreheatError] = {}
         self.written: dict[str, ServiceState] = {}
 
@@ -156,7 +159,9 @@ class Locking:
         """A node that was only slow is waited for, once the run turns out to need it."""
         late = {name for name, view in self.surveyed.views.items() if view.late}
         try:
-            self.surveyed.sound(self.want.record)
+            damage = self.surveyed.damage_to(self.want.record)
+            if damage and (isinstance(damage, LaterFormat) or not self._locks.discards):
+                raise damage
             self.want = self.want.given(choose(self.surveyed))
             require_reachable(self.surveyed, self.want.nodes)
         except Refused:

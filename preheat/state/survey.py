@@ -87,6 +87,15 @@ class Survey:
         """By node, whether or not it answers."""
         return {name: mark for name, mark in self.marks.items() if mark.drained}
 
+    def drained_among(self, nodes: Iterable[str]) -> list[str]:
+        return [name for name in nodes if name in self.drained]
+
+    @property
+    def vacated(self) -> set[str]:
+        """The drained nodes that no record wants. They may well be switched off."""
+        wanted = (each for state in self.states.values() for each in (state.serving, state.pending) if each)
+        return self.drained.keys() - {node for release in wanted for node in release.plan.nodes}
+
     @property
     def service_leases(self) -> list[ServiceLease]:
         """One for each node of each, even if it has lapsed."""
@@ -192,19 +201,27 @@ def survey(
     """`about` a service, it waits in full only for that one's nodes and the `needed` ones.
 
     If `hurried`, it waits in full for no Docker. `earlier` stands for the nodes that are not asked.
+    A node that a drain has emptied is waited for only if it is named or needed.
     """
     queries = {node.name: Query(node, fleet.cluster) for node in fleet.nodes(names)}
-    records, ranks = ([getattr(each, part) for each in queries.values()] for part in ("records", "ranks"))
 
     def so_far() -> Survey:
         views = {**(earlier or {}), **{name: query.view() for name, query in queries.items()}}
         return Survey.of(fleet.cluster.node_names, views)
 
+    if not wait(
+        [each for query in queries.values() for each in (query.records, query.ranks)], _RANKS_S
+    ).not_done:
+        return so_far()
+    needed = set(needed)
+    unwanted = so_far().vacated - needed if names is None else ()
+    awaited = {name: query for name, query in queries.items() if name not in unwanted}
+    records, ranks = ([getattr(each, part) for each in awaited.values()] for part in ("records", "ranks"))
     if about is None and not hurried:
         wait([*records, *ranks])
-    elif wait([*records, *ranks], _RANKS_S).not_done:
+    else:
         wait(records, _RECORDS_S)
-        own = [queries[name] for name in (*so_far().state(about or "").nodes, *needed) if name in queries]
+        own = [awaited[name] for name in (*so_far().state(about or "").nodes, *needed) if name in awaited]
         wait([each.records for each in own] or records)
         wait([each.ranks for each in own])
         wait(ranks, _RANKS_S if own else _ANY_RANKS_S)

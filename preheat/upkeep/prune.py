@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import posixpath
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ from preheat.record import Record
 from preheat.rollout.outcome import Item
 from preheat.state import ledger
 from preheat.state.records import Release
+from preheat.state.removals import strays
 from preheat.state.survey import Survey, require_reachable
 from preheat.supply import own_cache
 from preheat.supply.images.local import has_image
@@ -43,38 +45,61 @@ class Leftover(Record):
         return Item(key=self.key, node=self.node, what=self.what, bytes=self.bytes)
 
 
+def nodes_to_prune(fleet: Fleet, surveyed: Survey) -> list[str]:
+    """A node that does not answer may need files in a cache that it shares, so all must but the drained."""
+    names = [name for name in fleet.cluster.node_names if name not in passed_over(surveyed)]
+    require_reachable(surveyed, names)
+    return names
+
+
+def passed_over(surveyed: Survey) -> list[str]:
+    return surveyed.drained_among(surveyed.unreachable)
+
+
 def needed_releases(fleet: Fleet, surveyed: Survey, *, prefetched: bool) -> list[Release]:
-    """A node that does not answer may need files in a cache that it shares, so every node must."""
-    require_reachable(surveyed, fleet.cluster.node_names)
+    nodes = fleet.nodes(nodes_to_prune(fleet, surveyed))
     for damage in surveyed.damaged.values():
         raise damage
-    for service in (
-        name for name in surveyed.services if not surveyed.state(name).releases and surveyed.units_of(name)
-    ):
-        raise Refused(
-            f"{service} has ranks but no record of what they need", hint="Stop it, or deploy it again."
-        )
+    for service in (name for name in surveyed.services if not surveyed.state(name).releases):
+        if len(surveyed.units_of(service)) > len(strays(surveyed, service)):
+            hint = "Stop it, remove it, or deploy it again."
+            raise Refused(f"{service} has ranks but no record of what they need", hint=hint)
     recorded = [release for state in surveyed.states.values() for release in state.releases]
-    return [*recorded, *_of_stray_ranks(fleet, surveyed)] + (
-        awaited_releases(fleet.nodes(), surveyed) if prefetched else []
-    )
+    awaited = awaited_releases(nodes, surveyed) if prefetched else []
+    return [*recorded, *_of_stray_ranks(nodes, surveyed), *awaited]
 
 
-def _of_stray_ranks(fleet: Fleet, surveyed: Survey) -> list[Release]:
+def what_stays(fleet: Fleet, surveyed: Survey) -> list[str]:
+    """Why less can be removed than the operator may expect."""
+    said = [f"{name} is drained and does not answer, so it is not pruned" for name in passed_over(surveyed)]
+    for name in surveyed.removed:
+        if nodes := ", ".join(dict.fromkeys(unit.node for unit in strays(surveyed, name))):
+            command = fleet.command("remove", name.partition("#")[0])
+            said.append(f"{name} still has ranks on {nodes}, whose files stay until `{command}` ends them")
+    return said
+
+
+def _of_stray_ranks(nodes: Sequence[Node], surveyed: Survey) -> list[Release]:
     """A rank that a node kept while it was away runs a release that is only in the archive."""
-    strays = {unit.release for unit in surveyed.units if unit.running and not surveyed.rank_of(unit)}
-    return [release for release in _archived(fleet) if release.id in strays] if strays else []
+    ids = {unit.release for unit in surveyed.units if unit.running and not surveyed.rank_of(unit)}
+    return [release for release in _archived(nodes) if release.id in ids] if ids else []
 
 
-def _archived(fleet: Fleet) -> list[Release]:
-    archives = together(fleet.nodes(), lambda node: ledger.read_of_every_service(node, "releases/*.json"))
+def _archived(nodes: Sequence[Node]) -> list[Release]:
+    """With those of the services that were removed."""
+    archives = together(
+        itertools.product(nodes, ("releases", records.RETIRED)),
+        lambda where: ledger.read_of_every_service(where[0], f"{where[1]}/*.json"),
+    )
     return list({release.launch: release for found in archives for release in found}.values())
 
 
-def find_leftovers(fleet: Fleet, keep: Sequence[Release]) -> list[Leftover]:
-    nodes = fleet.nodes()
+def find_leftovers(
+    fleet: Fleet, keep: Sequence[Release], names: Sequence[str] | None = None
+) -> list[Leftover]:
+    nodes = fleet.nodes(names)
     ids = list(filter(None, together(nodes, lambda node: node.remote(records.node_id)(node.data_dir))))
-    past = _archived(fleet)
+    past = _archived(nodes)
 
     def on(node: Node) -> list[Leftover]:
         found = unused_weights(node, keep, _hf_homes(node, [*keep, *past]), ids, past)

@@ -14,11 +14,13 @@ from typing import TypedDict
 from urllib.parse import quote
 
 from preheat.agent.calls import Call, operation
-from preheat.agent.store.files import write_atomically
+from preheat.agent.store.files import list_folder, remove, write_atomically
 
 NODE_ID = "preheat.node-id"
 """The label of a rank that holds its node's id."""
 DRAINS = "drains"
+RETIRED = "retired"
+"""The folder of a removed service's releases, which tell a prune where their files are."""
 
 
 class Stored(TypedDict):
@@ -78,7 +80,29 @@ def write_copy(call: Call, path: str, seq: int) -> None:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path + ".lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError), open(path, "rb") as file:
-            if json.load(file)["seq"] > seq:
-                return
-        write_atomically(path, call.payload)
+        if _seq_of(path) <= seq:
+            write_atomically(path, call.payload)
+
+
+@operation
+def forget(call: Call, folder: str, seq: int | None) -> list[str]:
+    """Remove all of a service but its record. Returns what could not be removed.
+
+    With `seq`, a record that is older goes too, and the folder of a newer one is left as it is.
+    """
+    state = os.path.join(folder, "state.json")
+    if seq is not None and _seq_of(state) > seq:
+        return []
+    for path in glob.glob(os.path.join(glob.escape(folder), "releases", "*.json")):
+        os.makedirs(os.path.join(folder, RETIRED), exist_ok=True)
+        os.replace(path, os.path.join(folder, RETIRED, os.path.basename(path)))
+    names = set(list_folder(call, folder)) - {"state.json", "copies", RETIRED}
+    left = remove(call, [os.path.join(folder, name) for name in sorted(names)])
+    return left + remove(call, [state] if seq is not None and _seq_of(state) < seq else [])
+
+
+def _seq_of(path: str) -> int:
+    """Zero for a file that is missing or damaged."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError), open(path, "rb") as file:
+        return int(json.load(file)["seq"])
+    return 0
