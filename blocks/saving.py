@@ -10,14 +10,18 @@ from prefect.variables import Variable
 
 from preheat.blocks.cluster import ClusterBlock
 from preheat.blocks.credentials import CredentialsBlock
+from preheat.blocks.upgrading import upgrade_blocks
 from preheat.server.attach import current_server
 from preheat.server.stored import CLUSTER_BLOCK, block_names, keep_copy
 from preheat.spec.cluster import Cluster
 
 
 def register_blocks() -> None:
+    """The blocks that are stored already move to the same forms."""
     for kind in (ClusterBlock, CredentialsBlock):
         kind.register_type_and_schema()
+    if server := current_server():
+        upgrade_blocks(server)
 
 
 def save_cluster(name: str, cluster: Cluster) -> UUID:

@@ -15,6 +15,8 @@ from preheat import secrets
 from preheat.errors import InputError
 from preheat.secrets import Secrets
 from preheat.server.api import Server, ServerUnreachable
+from preheat.server.block_data import cluster_table, credentials_table, without_blanks
+from preheat.server.block_titles import with_titles
 from preheat.server.choice import existing_server
 from preheat.spec.cluster import LOCAL, Cluster
 from preheat.spec.loading import UnknownCluster, load_cluster, saved_cluster_file
@@ -35,20 +37,29 @@ _SECRET_FIELDS = {
 }
 
 
+class UnreadableBlock(InputError):
+    """A cluster block holds a mistake."""
+
+    def __init__(self, message: str, *, hint: str | None = None, block: str = "", saved_at: str = "") -> None:
+        super().__init__(message, hint=hint)
+        self.block = block
+        self.saved_at = saved_at
+
+
 def find_cluster(ref: str, server: Server | None = None) -> Cluster:
     """`ref` is `local`, a file, a block or a saved name. With no server up, a block's last copy stands in."""
     if ref == LOCAL or os.path.isfile(ref) or not BLOCK_NAME.fullmatch(ref):
         return load_cluster(ref)
     server = server or existing_server()
     try:
-        table = _block(server, CLUSTER_BLOCK, ref)
+        document = _document(server, CLUSTER_BLOCK, ref)
     except ServerUnreachable:
         if not saved_cluster_file(ref).exists():
             raise
-        table = None
-    if table is None:
+        document = None
+    if not (server and document):
         return _saved_cluster(ref, server)
-    cluster = validated(Cluster, {"name": ref, **table}, f"the cluster block {ref}")
+    cluster = _cluster_in(document, server)
     with suppress(OSError):
         keep_copy(ref, cluster)
     return cluster
@@ -60,20 +71,20 @@ def find_secrets(block_name: str | None, cluster: Cluster, server: Server | None
 
     def read_block(name: str) -> secrets.Block:
         with suppress(ServerUnreachable):
-            return _secrets(_block(server, CREDENTIALS_BLOCK, name) or {})
+            return _secrets(_document(server, CREDENTIALS_BLOCK, name))
         return {}
 
     if block_name is None:
         stored = read_block(name := as_block_name(cluster.name))
         return Secrets(stored, block=name if stored else None, read_block=read_block)
-    table = _block(server, CREDENTIALS_BLOCK, block_name)
-    if table is None:
+    document = _document(server, CREDENTIALS_BLOCK, block_name)
+    if document is None:
         known = ", ".join(block_names(server, CREDENTIALS_BLOCK)) or "none"
         raise InputError(
             f"there is no credentials block called {block_name}",
             hint=f"Add it under Blocks in the Prefect UI. Known: {known}.",
         )
-    return Secrets(_secrets(table), block=block_name, chosen=True, read_block=read_block)
+    return Secrets(_secrets(document), block=block_name, chosen=True, read_block=read_block)
 
 
 def as_block_name(name: str) -> str:
@@ -90,7 +101,9 @@ def keep_copy(name: str, cluster: Cluster) -> None:
     import tomlkit
 
     path = saved_cluster_file(name)
-    text = _COPY_HEADER + tomlkit.dumps(_filled(cluster.model_dump(mode="json", exclude_defaults=True)))
+    text = _COPY_HEADER + tomlkit.dumps(
+        without_blanks(cluster.model_dump(mode="json", exclude_defaults=True))
+    )
     before = path.read_text(errors="replace") if path.exists() else _COPY_HEADER
     if before != text and before.startswith(_COPY_HEADER):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -110,25 +123,31 @@ def _saved_cluster(name: str, server: Server | None) -> Cluster:
         raise
 
 
-def _block(server: Server | None, kind: str, name: str) -> dict[str, Any] | None:
+def _document(server: Server | None, kind: str, name: str) -> dict[str, Any] | None:
     if server is None or not BLOCK_NAME.fullmatch(name):
         return None
     path = f"/block_types/slug/{kind}/block_documents/name/{name}?include_secrets=true"
-    document = server.request("GET", path)
-    if document is None:
-        return None
-    # An empty value means something in [env], but elsewhere it is a field of the form that was left blank.
-    data = {key: value for key, value in document["data"].items() if key != "block_type_slug"}
-    return {**_filled(data, blank=(None, "")), **({"env": _filled(data["env"])} if data.get("env") else {})}
+    document: dict[str, Any] | None = server.request("GET", path)
+    return document
 
 
-def _filled(value: Any, blank: tuple[object, ...] = (None,)) -> Any:
-    if isinstance(value, dict):
-        return {key: _filled(inner, blank) for key, inner in value.items() if inner not in blank}
-    return [_filled(inner, blank) for inner in value] if isinstance(value, list) else value
+def _cluster_in(document: dict[str, Any], server: Server) -> Cluster:
+    name = document["name"]
+    source = f"the cluster block {name}"
+    try:
+        return validated(Cluster, {"name": name, **cluster_table(document["data"])}, source)
+    except InputError as error:
+        problems = (with_titles(line.removeprefix(f"{source}: ")) for line in error.message.split("\n"))
+        raise UnreadableBlock(
+            f"{source}: {'; '.join(problems)}",
+            hint=f"Mend it at {server.ui_url}/blocks/block/{document['id']}/edit",
+            block=name,
+            saved_at=document["updated"],
+        ) from None
 
 
-def _secrets(table: dict[str, Any]) -> secrets.Block:
+def _secrets(document: dict[str, Any] | None) -> secrets.Block:
+    table = without_blanks(credentials_table(document["data"] if document else {}), blank=(None, ""))
     values = {name: str(value) for name, value in table.get("secrets", {}).items()}
     values |= {name: table[field] for field, name in _SECRET_FIELDS.items() if field in table}
     if secrets.SSH_KEY in values:

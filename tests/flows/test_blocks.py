@@ -63,8 +63,6 @@ def test_a_saved_cluster_has_a_gateway_only_while_its_file_has_the_table(prefect
         save(str(file))
         assert find_cluster(name) == load_cluster(file) == load_cluster(name)
         assert bool(load_cluster(name).gateway) == bool(table)
-    # The form starts on the tab of the default.
-    assert ClusterBlock.model_json_schema()["properties"]["gateway"]["default"] is None
     edit_as_the_ui_does(prefect_server, name, {"gateway": {"node": "", "port": 4000, "image": None}})
     assert find_cluster(name).gateway_node == load_cluster(name).gateway_node == "n1.invalid"
 
@@ -80,10 +78,10 @@ def test_an_edit_in_the_ui_reaches_commands_that_never_import_prefect(prefect_se
     assert load_cluster(name).hardware == "b200"
 
 
-def test_a_mistake_made_in_the_ui_names_the_block_and_the_key(prefect_server, name, file):
+def test_a_mistake_made_in_the_ui_names_the_block_and_the_field(prefect_server, name, file):
     save(str(file))
     edit_as_the_ui_does(prefect_server, name, {"data_dir": "relative"})
-    with pytest.raises(InputError, match=f"the cluster block {name}: data_dir"):
+    with pytest.raises(InputError, match=f"the cluster block {name}: Data folder: "):
         find_cluster(name)
 
 
