@@ -14,8 +14,10 @@ from preheat.deployments.detach import HOST_LABEL
 from preheat.deployments.forms import Choices, form_of
 from preheat.server.api import Server
 from preheat.server.automations import Automation, on_each_event
+from preheat.server.overviews import overview_url
 from preheat.server.runs import FORMS, due_runs, has_active_run
 from preheat.spec.serve_file import ServeFile
+from preheat.tasks.markdown import link
 
 _OWNER_LABEL = "preheat.serve-file"
 
@@ -27,9 +29,13 @@ class Registered:
     changed: bool
 
 
-def register(server: Server, config: ServeFile, definition: Definition, choices: Choices) -> Registered:
+def register(
+    server: Server, config: ServeFile, definition: Definition, choices: Choices, clusters: Sequence[str] = ()
+) -> Registered:
+    """A general deployment links to the overviews of all the `clusters`."""
     # A service's own deployments come filled in, and a new block elsewhere is no reason to write them again.
     body = _body(config, definition, choices if definition.name == FORMS else dict.fromkeys(choices, ()))
+    body["description"] += _links(server, [definition.cluster] if definition.cluster else clusters)
     version = hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()[:12]
     found = server.request("GET", f"/deployments/name/{definition.flow.name}/{definition.name}")
     if found and found["version"] == version:
@@ -71,6 +77,13 @@ def trigger_of(deployment: Registered, name: str) -> Automation:
     }
 
 
+def _links(server: Server, clusters: Sequence[str]) -> str:
+    links = [link(f"What serves on {name}", overview_url(server, name)) for name in dict.fromkeys(clusters)]
+    return "\n\n" + (
+        " · ".join(links) or link("Each cluster's overview", f"{server.ui_url}/artifacts?name=overview")
+    )
+
+
 def _all_deployments(server: Server) -> list[dict[str, Any]]:
     found: list[dict[str, Any]] = []
     while page := server.request("POST", "/deployments/filter", {"offset": len(found)}):
@@ -84,7 +97,7 @@ def _body(config: ServeFile, definition: Definition, choices: Choices) -> dict[s
         "name": definition.name,
         "description": (definition.flow.description or "").partition("Args:")[0].strip(),
         "entrypoint": definition.entrypoint,
-        "tags": [],
+        "tags": sorted({*filter(None, (definition.cluster, definition.service))}),
         "labels": labels | ({} if config.work_pool else {HOST_LABEL: socket.gethostname()}),
         "parameters": {name: value for name, value in definition.parameters.items() if value is not None},
         "parameter_openapi_schema": form_of(definition.flow, choices),

@@ -73,6 +73,7 @@ def _change_first_replica(
     deliver(run, draft, draft.recipe)
     claim.require_way_back()
     change = claim.change()
+    run.aim_at(change.target)
     rehearse(run, hold, change)
     inherited = inherit_cache(run, change.target, before.current)
     target = with_reference(run, hold.surveyed, switch.state, change.target, request.accept_drift)

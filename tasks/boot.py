@@ -63,4 +63,8 @@ def bring_up(run: Run, boot: BootAttempts, gates: Sequence[Gate] = BOOT_GATES) -
     """What each gate found, by its name."""
     # One to spare, for a try without the compile cache. `boot` decides which are used.
     retries = boot.plan.boot.attempts
-    return _attempt.with_options(retries=retries, retry_delay_seconds=boot.backoffs)(run, boot, gates)
+    try:
+        return _attempt.with_options(retries=retries, retry_delay_seconds=boot.backoffs)(run, boot, gates)
+    except GateFailed:
+        run.blamed += filter(None, [boot.blamed])
+        raise

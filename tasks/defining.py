@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import logging
 import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from prefect import Flow, Task
 from prefect.cache_policies import NO_CACHE
-from prefect.runtime import flow_run, task_run
+from prefect.context import FlowRunContext
+from prefect.runtime import task_run
 
 from preheat.errors import PreheatError
 from preheat.server.attach import attached_server
 from preheat.server.slots import outlast_failed_renewals
+from preheat.tasks.endings import ended_by, ended_with
+from preheat.tasks.form_words import for_its_reader
+from preheat.tasks.naming import first_name, is_from_a_form
+from preheat.tasks.trimming import trimmed
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -33,14 +39,31 @@ class _AttachedFlow(Flow[Arguments, Result]):
 
 
 def service_flow(name: str) -> Callable[[Callable[Arguments, Result]], Flow[Arguments, Result]]:
-    """A flow whose runs are named for their service and cluster."""
+    """A flow whose runs are named for their service and cluster, and end in a state that says how."""
 
-    def run_name() -> str:
-        given = flow_run.parameters
-        subject = given.get("service") or _short(given.get("recipe") or "")
-        return " ".join(filter(None, [name, subject, "on", _short(given.get("cluster") or "")]))
+    def declare(body: Callable[Arguments, Result]) -> Flow[Arguments, Result]:
+        return _AttachedFlow(
+            _told(body), name=name, flow_run_name=lambda: first_name(name), persist_result=False
+        )
 
-    return lambda body: _AttachedFlow(body, name=name, flow_run_name=run_name, persist_result=False)
+    return declare
+
+
+def _told(body: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Prefect takes a state that is returned as the run's own, and hands what it holds to the caller."""
+
+    @functools.wraps(body)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        context = FlowRunContext.get()
+        if not (context and context.flow and context.flow.fn is run):
+            return body(*args, **kwargs)
+        given = inspect.signature(body).bind(*args, **kwargs)
+        try:
+            return ended_with(body(**trimmed(given, from_a_form=is_from_a_form())))
+        except PreheatError as error:
+            return ended_by(error)
+
+    return run
 
 
 def stage_task(name: str, **options: Any) -> Callable[[Callable[Arguments, Result]], Task[Arguments, Result]]:
@@ -62,19 +85,16 @@ def _plain(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _short(given: Any) -> str:
-    if not isinstance(given, str):
-        return str(given["service"] if isinstance(given, dict) else given.service)
-    path = Path(given)
-    if path.name == "recipe.toml":
-        return path.parent.name
-    return path.stem if path.suffix in (".toml", ".yaml", ".yml") else path.name
-
-
-def _without_traceback(record: logging.LogRecord) -> bool:
-    """An expected failure has said all there is to say."""
+def _as_expected(record: logging.LogRecord) -> bool:
+    """An expected failure has said all there is to say, and is no surprise to Prefect's engine."""
     if record.exc_info and isinstance(record.exc_info[1], PreheatError):
         record.exc_info = None
+        if str(record.msg).startswith("Engine execution exited"):
+            return False
+    if record.levelno >= logging.ERROR and isinstance(
+        getattr(FlowRunContext.get(), "flow", None), _AttachedFlow
+    ):
+        record.msg, record.args = for_its_reader(record.getMessage()), ()
     return True
 
 
@@ -85,6 +105,6 @@ def _says_something(record: logging.LogRecord) -> bool:
 
 
 outlast_failed_renewals(_AttachedFlow)
-logging.getLogger("prefect.flow_runs").addFilter(_without_traceback)
-logging.getLogger("prefect.task_runs").addFilter(_without_traceback)
+logging.getLogger("prefect.flow_runs").addFilter(_as_expected)
+logging.getLogger("prefect.task_runs").addFilter(_as_expected)
 logging.getLogger("prefect.task_runs").addFilter(_says_something)

@@ -14,6 +14,10 @@ def block(text: str) -> str:
     return f"{fence}\n{text}\n{fence}"
 
 
+def link(text: str, url: str) -> str:
+    return f"[{inline(text)}](<{url}>)"
+
+
 def table(grid: Grid) -> str:
     rule = ["---" if place < grid.text_columns else "--:" for place in range(len(grid.heads))]
     heads, *rows = (list(map(inline, row)) for row in (grid.heads, *grid.rows))

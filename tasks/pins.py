@@ -11,6 +11,7 @@ from preheat.progress import Progress
 from preheat.rollout.admission import refuse_rejected
 from preheat.state.survey import Survey
 from preheat.tasks.defining import stage_task
+from preheat.tasks.naming import name_the_image
 from preheat.tasks.publishing import publish_plan
 from preheat.tasks.run import Run
 
@@ -41,6 +42,7 @@ def pin_and_plan(
             report(Progress(", ".join([*models, *image])))
             return draft
 
+    name_the_image(None if request.keep_image else request.recipe.recipe.docker_image)
     return pins()
 
 

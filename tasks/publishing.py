@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextvars
 import re
+from collections.abc import Callable
 from concurrent.futures import wait
+from typing import TypeVar
 
 from prefect.artifacts import create_markdown_artifact
 
@@ -14,10 +16,13 @@ from preheat.planning.command import docker_run
 from preheat.planning.names import slug
 from preheat.planning.plan import Plan, RankSpec
 from preheat.progress import gpus_in_words
-from preheat.rollout.outcome import Failure, Outcome
+from preheat.rollout.outcome import Outcome
 from preheat.tasks.announcing import announce_outcome
 from preheat.tasks.markdown import block, inline
+from preheat.tasks.summary import Account
 from preheat.tasks.timeline import Timeline
+
+Result = TypeVar("Result")
 
 _BAR_WIDTH = 40
 _PATIENCE = 5.0
@@ -42,17 +47,15 @@ def _takes(plan: Plan, rank: RankSpec) -> str:
     return f", {gpus_in_words(rank.gpu_indices, share.gpu_memory_gb)}"
 
 
-def publish_outcome(outcome: Outcome, timeline: Timeline) -> None:
+def publish_account(account: Account) -> None:
+    outcome = account.outcome
+    publish_markdown("summary", inline(outcome.headline[:300]), account.summary)
     if outcome.error:
-        failures = [
-            ("Diagnosis", outcome.error),
-            ("The previous release did not come back", outcome.restore_error),
-        ]
-        publish_markdown(
-            "diagnosis",
-            inline(str(outcome.error)[:300]),
-            "\n\n".join(_diagnosis(title, failure) for title, failure in failures if failure),
-        )
+        publish_markdown("diagnosis", inline(str(outcome.error)[:300]), account.diagnosis)
+
+
+def publish_outcome(outcome: Outcome, timeline: Timeline, account: Account | None = None) -> None:
+    publish_account(account or Account(outcome))
     if timeline.spans:
         publish_markdown(
             "timeline",
@@ -60,12 +63,6 @@ def publish_outcome(outcome: Outcome, timeline: Timeline) -> None:
             f"# Timeline\n\n{inline(outcome.sentence)}\n\n{block(_bars(timeline))}",
         )
     announce_outcome(outcome)
-
-
-def _diagnosis(title: str, failure: Failure) -> str:
-    parts = [f"# {title}", f"Stage: {inline(failure.stage or 'none')}", block(str(failure))]
-    parts += [f"**What to do:** {inline(failure.hint)}"] if failure.hint else []
-    return "\n\n".join([*parts, *([block(failure.log)] if failure.log else [])])
 
 
 def _bars(timeline: Timeline) -> str:
@@ -86,9 +83,11 @@ def artifact_key(kind: str, service: str) -> str:
 
 
 def publish_markdown(key: str, description: str, markdown: str) -> None:
+    if_in_time(lambda: create_markdown_artifact(markdown, key, description))
+
+
+def if_in_time(work: Callable[[], Result], seconds: float = _PATIENCE) -> Result | None:
     """A server that is slow or away must neither fail a deploy nor hold it up."""
     context = contextvars.copy_context()
-    wait(
-        [in_background(lambda: context.run(lambda: create_markdown_artifact(markdown, key, description)))],
-        _PATIENCE,
-    )
+    done, _ = wait([in_background(lambda: context.run(work))], seconds)
+    return next((each.result() for each in done if not each.exception()), None)

@@ -34,6 +34,7 @@ def switching(
     with locked(run, doing, choose, replica=replica) as hold:
         refuse_if_moved_on(hold.state(), seen)
         switch = Switch(hold)
+        run.before = run.before or switch.state.current
         with never_left_down(run, switch):
             yield switch
 

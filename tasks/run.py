@@ -14,16 +14,22 @@ from prefect.runtime import deployment, flow_run
 
 from preheat import progress
 from preheat.blocks.lookup import find_cluster, find_secrets
+from preheat.diagnosis.cause import Diagnosis
 from preheat.errors import GateFailed, PreheatError
 from preheat.gateway.address import gateway_url
 from preheat.nodes.fleet import Fleet
 from preheat.progress import Progress, Report
 from preheat.rollout.outcome import Ending, Failure, Outcome, RunFailed
 from preheat.server.attach import current_server
+from preheat.state.differences import between
 from preheat.state.records import Release
+from preheat.tasks.closing import account_of
+from preheat.tasks.form_words import for_its_reader
 from preheat.tasks.live import LiveProgress
+from preheat.tasks.naming import name_the_image, subject_of, tag_run
 from preheat.tasks.publishing import publish_outcome
 from preheat.tasks.timeline import Span, Timeline
+from preheat.tasks.unreadable import announce_unreadable
 
 Result = TypeVar("Result")
 
@@ -38,6 +44,11 @@ class Run:
         self.warnings: list[str] = []
         self.outcome: Outcome | None = None
         """The last that was concluded. Each replica concludes, and only the run's last word is published."""
+        self.before: Release | None = None
+        """The service's current release when the run began."""
+        self.target: Release | None = None
+        """The release that it set out to put in its place."""
+        self.blamed: list[Diagnosis] = []
         self._listener = progress.listener.get()
         server = current_server()
         self.url = server.run_url(flow_run.id) if server and flow_run.id else None
@@ -48,6 +59,12 @@ class Run:
     def is_served(self) -> bool:
         """Whether it runs for a deployment, and so not in the environment of whoever asked for it."""
         return deployment.id is not None
+
+    def aim_at(self, target: Release) -> None:
+        """The first replica's release speaks for all."""
+        if not self.target:
+            self.target = target
+            name_the_image(target.plan.image)
 
     @contextlib.contextmanager
     def about(self, replica: str) -> Iterator[None]:
@@ -62,7 +79,7 @@ class Run:
         """For work that goes on beside other work. Its stages show as the progress of the stage `title`."""
         part = copy.copy(self)
         part.prefix, part.fleet = f"{self.prefix}{title} ", self.fleet.until_restart()
-        part.timeline = Timeline()
+        part.timeline, part.blamed = Timeline(), []
         part._listener = self._listener and progress.Folded(self._listener, part.prefix)
         return part
 
@@ -114,7 +131,9 @@ class Run:
             api = serving.plan.api
             fields |= {"release": serving.id, "endpoint": gateway_url(self.fleet) or api.endpoint}
             fields |= {"model": api.model, "image_digest": serving.image_digest}
-            fields |= {"replicas": serving.recipe.recipe.replicas}
+            fields |= {"replicas": serving.recipe.recipe.replicas, "image": serving.plan.image}
+            fields |= {"nodes": serving.plan.nodes}
+        fields |= self._differences(serving, failed="error" in fields)
         self.outcome = Outcome(
             outcome=ending,
             service=self.service or None,
@@ -126,11 +145,15 @@ class Run:
         )
         return self.outcome
 
+    def _differences(self, serving: Release | None, failed: bool) -> dict[str, Any]:
+        name, after = ("tried", self.target) if failed else ("changes", serving)
+        return {name: between(self.before, after)} if self.before and after else {}
+
     def publish(self) -> None:
         if self.outcome:
             if self._listener:
                 self._listener.run_ended(self.outcome)
-            publish_outcome(self.outcome, self.timeline)
+            publish_outcome(self.outcome, self.timeline, account_of(self.outcome, self.fleet, self.blamed))
 
     def failed(self, error: PreheatError, serving: Release | None = None, **fields: Any) -> RunFailed:
         ending: Ending = fields.pop("ending", "refused" if error.exit_code == 2 else "failed")
@@ -139,13 +162,14 @@ class Run:
         return RunFailed(self.conclude(ending, serving, error=self.failure(error), **fields))
 
     def failure(self, error: PreheatError) -> Failure:
-        fields = Failure.of(error).model_dump()
+        fields = Failure.of(error).reworded(for_its_reader).model_dump()
         return Failure(**{name: text and self.fleet.secrets.scrub(text) for name, text in fields.items()})
 
     def _reporter(self, stage: str, node: str | None, live: LiveProgress) -> Report:
         def report(update: Progress) -> None:
             update = dataclasses.replace(update, text=self.fleet.secrets.scrub(update.text))
             if update.warning:
+                update = dataclasses.replace(update, text=for_its_reader(update.text))
                 if update.text in self.warnings:
                     return
                 self.warnings.append(update.text)
@@ -159,9 +183,15 @@ class Run:
 @contextlib.contextmanager
 def open_run(cluster: str, credentials: str | None = None, service: str | None = None) -> Iterator[Run]:
     """With a `service`, any error ends the run as RunFailed, with its diagnosis and event published."""
-    found = find_cluster(cluster)
+    try:
+        found = find_cluster(cluster)
+    except PreheatError as error:
+        if service is None:
+            announce_unreadable(error)
+        raise
+    tag_run(found.name, service or subject_of(flow_run.parameters))
     # A task with a tag first asks the server for a slot, and a rollback must not wait on the server.
-    with TagsContext(current_tags=set()), Fleet(found, find_secrets(credentials, found)) as fleet:
+    with TagsContext(current_tags=set()), Fleet(found, find_secrets(credentials, found), cluster) as fleet:
         run = Run(fleet, service)
         try:
             yield run

@@ -14,7 +14,10 @@ from preheat.rollout.outcome import Ending, Outcome
 from preheat.rollout.routing import route, tolerating
 from preheat.rollout.stopping import clear_leftovers
 from preheat.rollout.switch import Switch
-from preheat.state.records import Event
+from preheat.state.archive import spread_archive
+from preheat.state.hold import Hold
+from preheat.state.records import Event, Release
+from preheat.supply.kept_folders import keep_folders
 from preheat.tasks.boot import bring_up
 from preheat.tasks.defining import stage_task
 from preheat.tasks.delivery import resupply
@@ -24,9 +27,10 @@ from preheat.tasks.run import Run
 
 
 def carry_out(run: Run, switch: Switch, change: Change, gates: Sequence[Gate]) -> Outcome:
+    run.aim_at(change.target)
     boot = stop_old(run, switch, change)
     results = bring_up(run, boot, gates)
-    if change.action == "deploy" or switch.state.beside:
+    if change.action == "deploy" or change.vacated or switch.state.beside:
         require_reach(run, boot.plan)
     refuse_names_taken_since(switch.hold)
     changed, overlapped = [switch.hold.service, *switch.state.to_restore], bool(switch.state.beside)
@@ -36,6 +40,7 @@ def carry_out(run: Run, switch: Switch, change: Change, gates: Sequence[Gate]) -
             run.reporter("record")(Progress(f"{name} was stopped to make room", warning=True))
     if overlapped or run.fleet.cluster.gateway:
         hand_over(run, switch, changed)
+    keep_for_later(run, switch.hold, boot.release)
     told = event.model_dump(include={"downtime_s", "downtime_exact", "key_change"}) | {
         "overlapped": overlapped
     }
@@ -65,6 +70,17 @@ def stop_old(run: Run, switch: Switch, change: Change) -> BootAttempts:
 def record(run: Run, switch: Switch, boot: BootAttempts) -> Event:
     with run.timed("record"):
         return switch.commit(boot)
+
+
+def keep_for_later(run: Run, hold: Hold, release: Release) -> None:
+    """What `rollback --to` may need one day. It comes last, as no client should wait for it."""
+
+    def keep() -> None:
+        if not release.replica_of:
+            keep_folders(hold.nodes, release)
+            spread_archive(hold.nodes, hold.service)
+
+    tolerating(keep, "the archive of releases is incomplete", run.reporter("record"))
 
 
 def hand_over(run: Run, switch: Switch, changed: Sequence[str]) -> None:

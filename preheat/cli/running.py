@@ -28,7 +28,7 @@ from preheat.cli.output import (
 )
 from preheat.errors import PreheatError
 from preheat.progress import human_bytes, human_seconds
-from preheat.rollout.outcome import Failure, Outcome, RunFailed
+from preheat.rollout.outcome import Outcome, RunFailed
 from preheat.server.choice import ensure_server
 from preheat.server.stored import find_cluster
 from preheat.spec.gateway import Gateway
@@ -106,9 +106,9 @@ def report_outcome(outcome: Outcome, cluster: str, json: bool, doing: str = "run
         ("the previous release could not be restored: ", outcome.restore_error),
     ):
         if failure:
-            _print_failure(lead, failure, outcome.service, cluster)
+            print_error(f"{lead}{failure}", hint=failure.hint, log=failure.log)
     console = err if json or outcome.exit_code else out
-    headline = _HEADLINES[outcome.outcome].format(service=outcome.service)
+    headline = outcome.message or _HEADLINES[outcome.outcome].format(service=outcome.service)
     if outcome.exit_code == 3:
         headline = "a service is DOWN after the search" if doing == "search" else f"{headline}, and is DOWN"
     elif outcome.outcome == "failed" and (outcome.release or doing in ("stop", "search")):
@@ -126,12 +126,6 @@ def report_outcome(outcome: Outcome, cluster: str, json: bool, doing: str = "run
     return outcome.exit_code
 
 
-def _print_failure(lead: str, failure: Failure, service: str | None, cluster: str) -> None:
-    named = command_line(cluster, "logs", service or "SERVICE")
-    hint = failure.hint and failure.hint.replace("preheat logs SERVICE", named)
-    print_error(f"{lead}{failure}", hint=hint, log=failure.log)
-
-
 def _gateway_of(cluster: str) -> Gateway | None:
     with contextlib.suppress(PreheatError):
         return find_cluster(cluster).gateway
@@ -147,6 +141,9 @@ def _next_steps(outcome: Outcome, cluster: str, gateway: Gateway | None) -> Iter
 def _details(outcome: Outcome, gateway: Gateway | None) -> Iterator[tuple[str, str]]:
     if outcome.endpoint:
         yield "serving", f"{outcome.model} at {outcome.endpoint}/v1 (release {outcome.release})"
+    for label, changes in (("changed", outcome.changes), ("tried", outcome.tried)):
+        shown = [each for each in changes if each.what not in ("replicas", "API key")]
+        yield from (("" if number else label, str(each)) for number, each in enumerate(shown))
     count, before = outcome.replicas or 1, outcome.replicas_before
     if before or count > 1:
         yield "replicas", scaling_in_words(before, count) if before else str(count)

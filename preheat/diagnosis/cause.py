@@ -17,7 +17,7 @@ from preheat.diagnosis.signatures import Verdict, signature_named, signatures
 from preheat.planning.plan import Role
 from preheat.record import Record
 
-_BEFORE, _AFTER, _TAIL = 6, 2, 12
+_BEFORE, _AFTER, _TAIL, _LONG_TAIL = 6, 2, 12, 200
 _LONGEST_QUOTE = 400
 _ABOUT_A_GPU = re.compile(r"(?i)cuda|\bhip|[nr]ccl|gpu|device|cublas|nvml")
 # Linux's numbers, as a container reports them: the controller's own may differ.
@@ -53,6 +53,8 @@ class Diagnosis(Record):
     lines: tuple[str, ...]
     verdict: Verdict
     signature: str | None = None
+    tail: tuple[str, ...] = ()
+    """The end of the rank's log. `lines` are only those around the cause."""
 
 
 class _Blame(IntEnum):
@@ -89,6 +91,7 @@ def diagnose(ranks: Sequence[RankEvidence], symptom: str) -> Diagnosis:
         lines=(*_excerpt(reading), *(f"kernel: {line}" for line in (rank.kernel_log or ())[-3:])),
         verdict=signature.verdict if signature else "unknown",
         signature=signature.id if signature else None,
+        tail=tuple(reading.lines[-_LONG_TAIL:]),
     )
 
 

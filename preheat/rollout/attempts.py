@@ -47,6 +47,8 @@ class BootAttempts:
         """`bounded` applies max_downtime. When `restoring`, giving up early would only lose more."""
         self.hold, self.release, self.plan = hold, release, release.plan
         self.attempt = 0
+        self.blamed: Diagnosis | None = None
+        """The rank at fault in the last attempt that failed."""
         self.first_completion_at: float | None = None
         limit = self.plan.boot.max_downtime
         self._give_up_at = time.monotonic() + limit if bounded and limit and not restoring else math.inf
@@ -149,7 +151,7 @@ class BootAttempts:
         units = self._units()
         if not (fault or isinstance(symptom, Breached | _NotLaunched)):
             found = diagnose_ranks(self.hold.fleet, self.plan, units, symptom)
-        error = described(symptom, found)
+        error, self.blamed = described(symptom, found), found
         error.drifted, error.results = symptom.drifted, symptom.results
         error.blameless = bool(fault) or not self.hold.whole
         report(Progress(str(error), warning=True))

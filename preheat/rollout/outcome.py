@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
 from preheat.errors import PreheatError
 from preheat.record import Record
+from preheat.state.differences import Difference
 from preheat.state.records import KeyChange
 
 Ending = Literal[
@@ -37,6 +39,11 @@ class Failure(Record):
     @classmethod
     def of(cls, error: PreheatError) -> Self:
         return cls(stage=error.stage, node=error.node, message=error.message, hint=error.hint, log=error.log)
+
+    def reworded(self, words: Callable[[str], str]) -> Self:
+        return self.model_copy(
+            update={"message": words(self.message), "hint": self.hint and words(self.hint)}
+        )
 
     def __str__(self) -> str:
         return f"{self.node}: {self.message}" if self.node else self.message
@@ -81,6 +88,15 @@ class Outcome(Record):
     removed: tuple[Item, ...] = ()
     warnings: tuple[str, ...] = ()
     run_url: str | None = None
+    message: str | None = None
+    """What happened, where the outcome alone does not say it."""
+    image: str | None = None
+    """Of the release that serves now. So are `nodes`."""
+    nodes: tuple[str, ...] = ()
+    changes: tuple[Difference, ...] = ()
+    """From the release that was current when the run began, to the one that serves now."""
+    tried: tuple[Difference, ...] = ()
+    """From that release to the one that failed."""
 
     @classmethod
     def of_error(cls, error: PreheatError) -> Outcome:
@@ -90,9 +106,13 @@ class Outcome(Record):
         return cls(outcome=ending, exit_code=error.exit_code, error=Failure.of(error))
 
     @property
+    def headline(self) -> str:
+        subject = " on ".join(filter(None, [self.service or "preheat", self.cluster]))
+        return f"{subject}: {self.message or self.outcome.replace('_', ' ')}"
+
+    @property
     def sentence(self) -> str:
-        ending = self.outcome.replace("_", " ")
-        said = f"{self.service or 'preheat'} on {self.cluster}: {ending}"
+        said = self.headline
         if self.key_change:
             said += f", and its API key is {self.key_change}"
         if self.error:

@@ -12,6 +12,7 @@ from preheat.server.api import Server
 FORMS = "preheat"
 """The name of each flow's general deployment."""
 FLOWS = (
+    "status",
     "deploy",
     "redeploy",
     "rollback",
