@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
-from preheat.cli.plan_view import Forecast, Order
+from preheat.cli.change_view import Effect
+from preheat.cli.plan_view import Forecast, place_in_words
 from preheat.errors import Refused
 from preheat.gateway.address import gateway_url
 from preheat.nodes.fleet import Fleet
@@ -14,24 +15,59 @@ from preheat.placement.place import in_the_way
 from preheat.planning.plan import Plan
 from preheat.preflight.preview import Preview
 from preheat.progress import unreported
-from preheat.rollout.admission import refuse_taken_names
+from preheat.rollout.admission import refuse_dropping_the_key, refuse_rejected, refuse_taken_names
 from preheat.rollout.change import lost_names
-from preheat.rollout.order import beside
+from preheat.rollout.foresight import lagging_replicas, order_for
 from preheat.spec.cluster import Cluster
 from preheat.state.replicas import wanted_replicas
+
+_REFUSAL = would_be_refused(Refused(""))
 
 
 def foreseen(fleet: Fleet, draft: Preview) -> tuple[Plan, Forecast]:
     """A release that boots beside the old one takes other GPUs and ports, so it is planned again."""
-    warnings, recipe = (*draft.plan.warnings, *_about_names(fleet.cluster, draft)), draft.recipe.recipe
-    order = _order(fleet, draft)
+    said = [*draft.plan.warnings, *_about_names(fleet.cluster, draft), *_refusals(draft)]
+    # Before the move: the spare GPUs that it boots on are no change that anybody asked for.
+    changes, recipe = draft.changes, draft.recipe.recipe
+    order = order_for(fleet, draft)
+    warnings = tuple(dict.fromkeys((*said, *_refusals(draft))))
     # Beside the old release, each replica takes what the one before has left, which only the run knows.
     placed = recipe.replicas > 1 and order != "beside"
     others = likely_allocations(fleet, draft.request, draft.surveyed, unreported)[1:] if placed else []
     before = len(wanted_replicas(draft.surveyed, draft.request.name))
     changed = before if before not in (0, recipe.replicas) else None
-    forecast = Forecast(recipe.replicas, recipe.aliases, gateway_url(fleet), order, tuple(others), changed)
+    state = draft.surveyed.state(draft.request.name)
+    effect = state.current and Effect(
+        release=state.current.id,
+        changes=changes,
+        order=order,
+        forced=draft.request.force,
+        lagging=lagging_replicas(draft),
+        place=place_in_words(draft.allocation),
+        interrupted=state.journal.action if state.journal and not _is_busy(draft) else None,
+        refused=bool(draft.plan.blockers) or any(each.startswith(_REFUSAL) for each in warnings),
+    )
+    url = gateway_url(fleet)
+    forecast = Forecast(recipe.replicas, recipe.aliases, url, order, tuple(others), changed, effect)
     return draft.plan.with_key_hash(None).model_copy(update={"warnings": warnings}), forecast
+
+
+def _is_busy(draft: Preview) -> bool:
+    return draft.surveyed.holder_of(draft.request.name) is not None
+
+
+def _refusals(draft: Preview) -> Iterator[str]:
+    """What the service's record holds against this deploy."""
+    state = draft.surveyed.state(draft.request.name)
+    try:
+        refuse_rejected(state, draft, draft.request, unreported)
+    except Refused as refusal:
+        # Another warning gives the digest and the reason.
+        yield would_be_refused(Refused("this very plan has failed before", hint=refusal.hint))
+    try:
+        refuse_dropping_the_key(state, draft.plan)
+    except Refused as refusal:
+        yield would_be_refused(refusal)
 
 
 def _about_names(cluster: Cluster, draft: Preview) -> Iterator[str]:
@@ -45,17 +81,3 @@ def _about_names(cluster: Cluster, draft: Preview) -> Iterator[str]:
         yield would_be_refused(refusal)
     if (old := surveyed.state(plan.service).serving) and (lost := lost_names(cluster, old, plan, recipe)):
         yield lost
-
-
-def _order(fleet: Fleet, draft: Preview) -> Order:
-    request, surveyed = draft.request.for_replicas, at_rest(draft.surveyed)
-    old = surveyed.state(request.name).serving
-    if old is None:
-        return "start"
-    # A preview's plan has no hash of its key, and a new key alone is a reason to relaunch.
-    draft.move_to(draft.allocation)
-    if old.plan.launches_as(draft.plan) and surveyed.runs(old) and not request.force:
-        return "unchanged"
-    if room := beside(fleet, surveyed, request, draft.allocation):
-        draft.move_to(room)
-    return "beside" if room else "stop_first"

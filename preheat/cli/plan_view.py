@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 from rich.text import Text
 
+from preheat.cli.change_view import Effect, show_effect
 from preheat.cli.output import out, printable, scaling_in_words
 from preheat.planning.allocation import Allocation, allocation_of
 from preheat.planning.command import docker_run
@@ -23,15 +24,7 @@ from preheat.spec.sources.store import Origin
 
 if TYPE_CHECKING:
     from preheat.nodes.facts import Inspection
-
-
-Order = Literal["start", "unchanged", "beside", "stop_first"]
-_ORDERS = {
-    "start": "nothing serves under this name yet",
-    "unchanged": "no rank that runs is relaunched",
-    "beside": "the new release boots beside the old one, which serves until the last gate has passed",
-    "stop_first": "the old release stops first",
-}
+    from preheat.rollout.foresight import Order
 
 
 @dataclass(frozen=True)
@@ -47,6 +40,8 @@ class Forecast:
     """Of the replicas after the first, where they are known."""
     replicas_before: int | None = None
     """Set when the deploy would change their number."""
+    effect: Effect | None = None
+    """None for a service that has no release yet, and in an offline plan."""
 
 
 @dataclass(frozen=True)
@@ -76,13 +71,24 @@ class PlanView:
             "replicas_before": self.forecast.replicas_before,
             "allocations": [each.model_dump(mode="json") for each in self._allocations()],
             "order": self.forecast.order,
+            **self._changes(),
             "image_digest": image.digest if image else None,
             "origins": [origin.model_dump() for origin in self.origins],
             "ranks": ranks,
         }
 
+    def _changes(self) -> dict[str, Any]:
+        effect = self.forecast.effect
+        if self.forecast.order is None:
+            return {"changes": None, "restarts": None}
+        changes = [each.model_dump(mode="json") for each in (effect.changes if effect else ())]
+        return {"changes": changes, "restarts": bool(effect and effect.restarts)}
+
     def show(self) -> None:
         plan = self.plan
+        if self.forecast.effect:
+            show_effect(plan.service, self.forecast.effect, self.cluster, self.forecast.replicas)
+            out.print()
         title = "" if plan.title == plan.service else f": {plan.title}"
         out.print(Text.assemble((printable(plan.service), "bold"), printable(title)))
         for label, text in self._summary():
@@ -151,26 +157,12 @@ class PlanView:
                 f"{forecast.replicas}, changed one at a time; the ranks below are the first one's",
             )
         for number, allocation in enumerate(forecast.others, 2):
-            yield "", f"replica {number}: {_place(allocation)}"
+            yield "", f"replica {number}: {place_in_words(allocation)}"
         before = forecast.replicas_before
         if before:
             yield "scaling", scaling_in_words(before, forecast.replicas)
-        if forecast.order == "unchanged" and before and before > forecast.replicas:
-            yield "change", "no rank that stays is relaunched"
-        elif forecast.order:
-            yield "change", _ORDERS[forecast.order] + self._meanwhile()
-
-    def _meanwhile(self) -> str:
-        gateway, order = self.cluster.gateway, self.forecast.order
-        if order == "beside" and not gateway:
-            return "; then its URL changes"
-        if order != "stop_first":
-            return ""
-        if not gateway:
-            return ", and clients are refused during the boot"
-        if self.forecast.replicas > 1:
-            return ", one replica at a time"
-        return f", and the gateway holds requests for up to {human_seconds(gateway.hold)}"
+        if forecast.order and not forecast.effect:
+            yield "change", "nothing serves under this name yet"
 
     def _image(self) -> str:
         pin = self.pins and self.pins.image
@@ -255,7 +247,7 @@ class PlanView:
         )
 
 
-def _place(allocation: Allocation) -> str:
+def place_in_words(allocation: Allocation) -> str:
     return "; ".join(
         share.node
         + (f", {gpus_in_words(share.gpus, share.gpu_memory_gb)}" if share.gpus else "")

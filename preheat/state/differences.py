@@ -9,16 +9,16 @@ import re
 from collections.abc import Iterable, Iterator
 from urllib.parse import urlsplit
 
-from preheat.engines import engine_named
-from preheat.planning.plan import VISIBLE, Plan
-from preheat.planning.storage import JIT
+from preheat.planning.plan import Plan
 from preheat.record import Record
 from preheat.spec.flags import Flags
 from preheat.state import release_settings as settings
 from preheat.state.api_key import key_change
-from preheat.state.records import Release
+from preheat.state.records import Event, KeyChange, Release
 from preheat.state.release_settings import Settings
 
+API_KEY_ENTRY = "API key"
+_LONGEST_KEPT = 500
 _HIDDEN = "********"
 _SECRET_VARIABLE = re.compile(r"env (.*_)?(\w*KEY|TOKEN|SECRET|PASS\w*|CREDENTIALS?|AUTH)$", re.IGNORECASE)
 _SECRET_FLAG = re.compile(r"--(.*-)?(key|(hf|auth|access|api)-token|secret|password)$")
@@ -41,13 +41,28 @@ class Difference(Record):
 def between(before: Release, after: Release) -> tuple[Difference, ...]:
     """Some entry `restarts` exactly when the two do not launch alike. No entry holds a secret."""
     relaunches = not before.plan.launches_as(after.plan)
-    found = [*_image(before, after), *_models(before, after), *_key(before.plan, after.plan)]
+    key = key_difference(key_change(before.plan.api, after.plan.api))
+    found = [*_image(before, after), *_models(before, after), *key]
     if relaunches:
         found += [*_launch(before, after), *_mods(before, after), *_place(before, after)]
     if relaunches and not any(each.restarts for each in found):
         found += _unexplained(before.plan, after.plan)
     found += _unlaunched(before, after)
     return tuple(each.model_copy(update={"restarts": each.restarts and relaunches}) for each in found)
+
+
+def with_changes(event: Event, before: Release | None, after: Release) -> Event:
+    """The event keeps what its switch changed, since the archive has only each release's last place."""
+    found = between(before, after) if before else ()
+    return event.model_copy(update={"changes": [_clipped(each).model_dump() for each in found]})
+
+
+def _clipped(difference: Difference) -> Difference:
+    values = {"before": difference.before, "after": difference.after}
+    long = {
+        side: f"{value[:_LONGEST_KEPT]}…" for side, value in values.items() if value and value[_LONGEST_KEPT:]
+    }
+    return difference.model_copy(update=long)
 
 
 def _image(before: Release, after: Release) -> Iterator[Difference]:
@@ -81,9 +96,8 @@ def _main_repo(plan: Plan) -> str | None:
     return None if plan.layouts[0].model_path or not plan.weights else plan.weights[0].repo
 
 
-def _key(before: Plan, after: Plan) -> Iterator[Difference]:
-    if change := key_change(before.api, after.api):
-        yield _entry("API key", *_KEY_WORDS[change])
+def key_difference(change: KeyChange | None) -> tuple[Difference, ...]:
+    return (_entry(API_KEY_ENTRY, *_KEY_WORDS[change]),) if change else ()
 
 
 def _launch(before: Release, after: Release) -> Iterator[Difference]:
@@ -100,23 +114,10 @@ def _launch(before: Release, after: Release) -> Iterator[Difference]:
 
 def _env(before: Release, after: Release, only_written: bool) -> Iterator[Difference]:
     written = settings.written_env(before.recipe.recipe) | settings.written_env(after.recipe.recipe)
-    derived = {*_derived(before.plan), *_derived(after.plan)}
+    derived = {*settings.derived_env(before.plan), *settings.derived_env(after.plan)}
     for each in _changed(settings.env_of(before), settings.env_of(after)):
         if each.what in written or not (only_written or each.what.rpartition(" ")[2] in derived):
             yield each
-
-
-def _derived(plan: Plan) -> Iterator[str]:
-    """The variables that follow from its place, its image or its key, each of which has its own entry."""
-    yield from (*VISIBLE, "CUDA_DEVICE_ORDER", "HF_HOME", "HF_HUB_OFFLINE")
-    yield from filter(None, [engine_named(plan.engine).key_env])
-    addresses = {layout.fabric_ip for layout in plan.layouts}
-    for rank in plan.ranks:
-        caches = (JIT, plan.layout(rank.node).jit_cache)
-        yield from rank.detected_env
-        yield from (
-            name for name, value in rank.env.items() if value in addresses or value.startswith(caches)
-        )
 
 
 def _mods(before: Release, after: Release) -> Iterator[Difference]:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import json
 import shlex
 import string
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from pydantic import BaseModel
 
 from preheat.planning.allocation import allocation_of
-from preheat.planning.plan import Plan, RankSpec
+from preheat.planning.plan import VISIBLE, Plan, RankSpec
+from preheat.planning.storage import JIT
 from preheat.planning.topology import Division, divisions, shared_structure
 from preheat.spec.flags import Flag, Flags
 from preheat.spec.loading import LoadedRecipe
 from preheat.spec.recipe import Recipe
 from preheat.spec.values import Env, Reference
+from preheat.spec.vocabulary import vocabulary_of
 from preheat.state.records import Release
 
 Settings = dict[str, str]
@@ -75,6 +77,19 @@ def _variables(rank: RankSpec, written: Env, label: str) -> Settings:
         if isinstance(value, Reference) and value.field:
             values[name] = f"from {value.field}"
     return {f"{label} {name}": value for name, value in values.items()}
+
+
+def derived_env(plan: Plan) -> Iterator[str]:
+    """The variables that follow from its place, its image or its key."""
+    yield from (*VISIBLE, "CUDA_DEVICE_ORDER", "HF_HOME", "HF_HUB_OFFLINE")
+    yield from vocabulary_of(plan.engine).credentials
+    addresses = {layout.fabric_ip for layout in plan.layouts}
+    for rank in plan.ranks:
+        caches = (JIT, plan.layout(rank.node).jit_cache)
+        yield from rank.detected_env
+        yield from (
+            name for name, value in rank.env.items() if value in addresses or value.startswith(caches)
+        )
 
 
 def container_of(release: Release) -> Settings:
