@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from preheat.bench.comparison import Comparison, compare_results
+from preheat.bench.comparison import Comparison
 from preheat.bench.page import text
 from preheat.bench.spreadsheet import as_csv
 from preheat.bench.tables import differences_grid
@@ -19,7 +19,7 @@ from preheat.cli.bench_view import (
     write_file,
 )
 from preheat.cli.options import ClusterOption, JsonOption
-from preheat.cli.output import out, print_json, print_warning, printable
+from preheat.cli.output import command_line, out, print_json, print_warning, printable
 from preheat.cli.quality_view import print_findings
 from preheat.errors import InputError
 from preheat.gates.benchmark.lookup import Lookup
@@ -46,7 +46,7 @@ def compare(
     require_writable(csv, html)
     with ExitStack() as stack:
         lookup = Lookup(lambda: stack.enter_context(_fleet(cluster)))
-        comparison = compare_results(*lookup.pair(a, b))
+        comparison = lookup.compare(a, b)
         trend = lookup.trend(comparison.a, comparison.b) if html else []
         ours, theirs = lookup.answers(comparison.a), lookup.answers(comparison.b)
     quality = compare_answers(ours, theirs) if ours and theirs else None
@@ -56,7 +56,7 @@ def compare(
         )
     else:
         _show(comparison, quality)
-    for warning in (*comparison.warnings, *_doubts(comparison, ours, theirs)):
+    for warning in (*comparison.warnings, *_doubts(comparison, cluster, ours, theirs)):
         print_warning(warning)
     if csv:
         write_file(csv, as_csv([comparison.a, comparison.b]))
@@ -67,10 +67,14 @@ def compare(
         write_file(html, comparison_report(comparison, trend, answers))
 
 
-def _doubts(comparison: Comparison, *evaluations: Evaluation | None) -> Iterator[str]:
+def _doubts(comparison: Comparison, cluster: str, *evaluations: Evaluation | None) -> Iterator[str]:
     for (label, result), found in zip(comparison.sides.items(), evaluations, strict=True):
         if not found and any(evaluations):
-            yield f"{label}: no answers are stored; `preheat eval` takes those of a release that serves"
+            service = result.subject.service if result.subject.release else None
+            how = (
+                f"; `{command_line(cluster, 'eval', service)}` takes them while it serves" if service else ""
+            )
+            yield f"{label}: no answers are stored{how}"
         elif found and found.verdict and found.verdict.breaches and result.points:
             yield f"{label}: these answers are from an evaluation that failed: {found.verdict.reason}"
 

@@ -10,10 +10,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from preheat.bench.comparison import Comparison, compare_results
 from preheat.bench.gate import comparable
 from preheat.bench.records import Result, Subject
 from preheat.errors import InputError
 from preheat.gates.benchmark.subject import planned_subject, recipe_digest, subject_of
+from preheat.gates.benchmark.unpinned import planned_like
 from preheat.nodes.fleet import Fleet
 from preheat.nodes.node import Node
 from preheat.planning.planner import make_plan
@@ -21,9 +23,11 @@ from preheat.quality.records import Evaluation
 from preheat.spec.catalogue import catalogue
 from preheat.spec.finding import in_a_source
 from preheat.spec.gates import Benchmark
-from preheat.spec.loading import load_recipe
+from preheat.spec.loading import LoadedRecipe, load_recipe
+from preheat.state.archive import archived_releases
 from preheat.state.benchmarks import latest_by_release, stored_results, trend_of
 from preheat.state.evaluations import stored_evaluations
+from preheat.state.records import Release
 from preheat.state.replicas import refuse_a_replica, service_of
 from preheat.state.survey import Survey, survey
 
@@ -36,6 +40,28 @@ class Lookup:
     def __init__(self, open_fleet: Callable[[], Fleet]) -> None:
         self._open_fleet = open_fleet
         self._evaluated: dict[str, dict[str | None, Evaluation]] = {}
+        self._unpinned: dict[str | None, LoadedRecipe] = {}
+
+    def compare(self, first: str, second: str | None) -> Comparison:
+        """A recipe that was never measured has no place and no pins, so it is planned on the other side's."""
+        sides = list(self.pair(first, second))
+        unknown: set[str] = set()
+        for number, name in enumerate((first, second)):
+            if name in self._unpinned:
+                other = sides[1 - number].subject
+                found = planned_like(self._fleet, self._unpinned[name], other, self._release_of(other))
+                sides[number], unknown = _unmeasured(found.subject, found.caveat), unknown | found.unknown
+        comparison = compare_results(*sides)
+        known = tuple(each for each in comparison.differences if each.setting not in unknown)
+        return comparison.model_copy(update={"differences": known})
+
+    def _release_of(self, subject: Subject) -> Release | None:
+        if not (subject.service and subject.release):
+            return None
+        recorded = {release.id: release for release in self._survey.state(subject.service).releases}
+        return recorded.get(subject.release) or archived_releases(
+            self._fleet, self._survey, subject.service
+        ).get(subject.release)
 
     def pair(self, first: str, second: str | None) -> tuple[Result, Result]:
         if second is not None:
@@ -130,6 +156,7 @@ class Lookup:
         found = [result for result in stored if result.subject.recipe_digest == digest]
         if found:
             return sorted(found, key=lambda result: result.measured_at)
+        self._unpinned[name] = loaded
         return [_unmeasured(planned_subject(make_plan(loaded, self._fleet.cluster), loaded))]
 
 
@@ -143,8 +170,8 @@ def _measured(results: list[Result]) -> str:
     return f"Measured releases: {', '.join(releases[-10:]) or 'none'}."
 
 
-def _unmeasured(subject: Subject) -> Result:
-    warning = f"{subject.name} has not been measured on this cluster, so only its plan is compared"
+def _unmeasured(subject: Subject, caveat: str = "") -> Result:
+    warning = f"{subject.name} has not been measured on this cluster, so only its plan is compared{caveat}"
     return Result(
         measured_at=datetime.now(UTC), subject=subject, settings=Benchmark(), points=(), warnings=(warning,)
     )
