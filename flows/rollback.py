@@ -1,4 +1,4 @@
-"""Go back to a service's previous release."""
+"""Go back to a service's previous release, or to an earlier one."""
 
 import dataclasses
 
@@ -6,9 +6,10 @@ from preheat.placement.request import Request
 from preheat.planning.allocation import Allocation
 from preheat.progress import Progress
 from preheat.rollout.change import Change
+from preheat.rollout.earlier import Earlier
 from preheat.rollout.outcome import Outcome
 from preheat.rollout.placing import placed, room_for
-from preheat.rollout.recorded import under_the_key_of
+from preheat.rollout.recorded import reject, under_the_key_of
 from preheat.rollout.recovery import current_release, previous_release, to_roll_back_to
 from preheat.rollout.switch import Switch
 from preheat.state.survey import Survey
@@ -32,8 +33,9 @@ def rollback(
     force: bool = False,
     seen: int | None = None,
     because: str | None = None,
+    to: str | None = None,
 ) -> Outcome:
-    """Put the previous release back, from its record. If it fails a gate, the present one is restored.
+    """Put an earlier release back, from its record. If it fails a gate, the present one is restored.
 
     Args:
         service: The service's name.
@@ -43,23 +45,27 @@ def rollback(
         force: Go on even if the present release could not be restored.
         seen: For automation: refuse if the service's record has moved past this sequence number.
         because: For automation: why the present release cannot be started, so that it is not tried again.
+        to: A release in the service's history, by the start of its id or image digest. Default: the previous.
     """
+    with open_run(cluster, credentials, service) as run:
+        earlier = Earlier(run.fleet, service, to) if to and to.strip() else None
+        previous = previous_release if because else to_roll_back_to
 
-    target = previous_release if because else to_roll_back_to
+        def its_room(surveyed: Survey) -> Allocation:
+            if earlier:
+                return earlier.room(surveyed, replace)
+            release = previous(surveyed.known(service))
+            return room_for(run.fleet, surveyed, release, Request(release.recipe, service, replace=replace))
 
-    def its_room(surveyed: Survey) -> Allocation:
-        release = target(surveyed.known(service))
-        return room_for(run.fleet, surveyed, release, Request(release.recipe, service, replace=replace))
-
-    with (
-        open_run(cluster, credentials, service) as run,
-        switching(run, "heal" if because else "rollback", its_room, seen) as switch,
-    ):
-        revive_gateway(run)
-        change = Change("rollback", target(switch.state), because=because)
-        outcome = _roll_back(run, switch, change, replace, force)
-        # A replica that cannot follow is no reason to return the others to what is being left.
-        return Replicas(run, switch, gates=BOOT_GATES).follow(outcome, None)
+        with switching(run, "heal" if because else "rollback", its_room, seen) as switch:
+            revive_gateway(run)
+            hold = switch.hold
+            target = earlier.placed(hold.surveyed, hold.allocation) if earlier else previous(switch.state)
+            passed_over = earlier.rejections(hold.surveyed) if earlier else {}
+            outcome = _roll_back(run, switch, Change("rollback", target, because=because), replace, force)
+            reject(switch, passed_over)
+            # A replica that cannot follow is no reason to return the others to what is being left.
+            return Replicas(run, switch, gates=BOOT_GATES).follow(outcome, None)
 
 
 def _roll_back(run: Run, switch: Switch, change: Change, replace: bool, force: bool) -> Outcome:

@@ -22,6 +22,7 @@ from preheat.state.hold import Hold
 from preheat.state.records import Release
 from preheat.supply import jit_cache
 from preheat.supply.images.delivery import ImageDelivery
+from preheat.supply.kept_folders import with_kept_folders
 from preheat.supply.mounts import prepare_mounts
 from preheat.supply.pins import describe_image
 from preheat.supply.weights.delivery import WeightsDelivery
@@ -76,10 +77,12 @@ def resupply(run: Run, hold: Hold, release: Release) -> None:
     others = [
         name for name in hold.surveyed.views if name not in (*release.plan.nodes, *hold.surveyed.unreachable)
     ]
+    answering = run.fleet.nodes(name for name in hold.surveyed.views if name not in hold.surveyed.unread)
+    recipe = with_kept_folders(answering, release)
     # The other nodes need not be on the same fabric, so a failure is tried again without them.
     for peers in dict.fromkeys([tuple(others), ()]):
         try:
-            _deliver(run, release.plan, release.pins, release.recipe, [release.plan], peers=peers)
+            _deliver(run, release.plan, release.pins, recipe, [release.plan], peers=peers)
             return
         except (Interrupted, LeaseLost):
             raise

@@ -5,7 +5,9 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from preheat.cli.options import ClusterOption, JsonOption, ReplaceOption, ServiceArgument
+from preheat.cli.output import command_line
 from preheat.cli.running import report_outcome, run_flow
+from preheat.errors import InputError
 from preheat.server.stored import find_cluster
 
 
@@ -37,9 +39,16 @@ def rollback(
         bool, Parameter(help="Go on even if the present release could not be restored.")
     ] = False,
     json: JsonOption = False,
+    to: Annotated[
+        str | None, Parameter(help="A release that `history` lists, by the start of its id or image digest.")
+    ] = None,
 ) -> int:
-    """Go back to the previous release. It needs no registry, Hub or recipe file."""
-    return _run("rollback", service, cluster, json, replace=replace, force=force)
+    """Go back to the previous release, or to an earlier one. It needs no recipe file."""
+    # An unset variable in a script must not stand for the previous release.
+    if to is not None and not to.strip():
+        hint = f"`{command_line(cluster, 'history', service)}` lists the releases."
+        raise InputError("--to is empty; give the start of a release's id or image digest", hint=hint)
+    return _run("rollback", service, cluster, json, replace=replace, force=force, to=to)
 
 
 def _run(flow: str, service: str, cluster: str, json: bool, **parameters: Any) -> int:
