@@ -15,6 +15,7 @@ from preheat.server.runs import FLOWS, FORMS
 from preheat.spec.serve_file import ServeFile
 
 IMAGE_PUSHED = "preheat.image.pushed"
+_UNSUPERVISED_S = 300
 
 
 @dataclass(frozen=True)
@@ -43,21 +44,21 @@ class Definition:
 def definitions(config: ServeFile, services: Sequence[Listed]) -> Iterator[Definition]:
     yield from (Definition(flow, FORMS) for flow in FLOWS)
     for listed in services:
-        for each in _of_service(listed, config.timezone):
+        for each in _of_service(listed, services, config.timezone):
             yield replace(each, cluster=listed.cluster.name, service=listed.service)
     for name in dict.fromkeys(listed.cluster.name for listed in services):
         for each in _of_cluster([s for s in services if s.cluster.name == name], config.timezone):
             yield replace(each, cluster=name)
 
 
-def _of_service(listed: Listed, zone: str) -> Iterator[Definition]:
+def _of_service(listed: Listed, services: Sequence[Listed], zone: str) -> Iterator[Definition]:
     entry, name = listed.entry, listed.label
     where = {"service": listed.service, **_where(listed)}
-    what = {"recipe": listed.recipe, "nodes": entry.nodes and list(entry.nodes)}
+    what = {"recipe": listed.recipe, "nodes": entry.nodes and list(entry.nodes), **listed.overrides}
     yield Definition("deploy", name, where | what)
     yield from (Definition(flow, name, where) for flow in ("rollback", "stop", "start"))
-    supervision = where | what | {"heal": bool(entry.supervise)}
-    yield Definition("supervise", name, supervision, _every(entry.supervise), "CANCEL_NEW")
+    supervision = where | what | {"heal": bool(entry.supervise)} | _hours(listed, services, zone)
+    yield Definition("supervise", name, supervision, _rounds(listed, zone), "CANCEL_NEW")
     yield Definition("benchmark", name, where, _cron([entry.benchmark], zone), "CANCEL_NEW")
     if entry.watch:
         window = {"window": entry.window, "timezone": zone}
@@ -66,6 +67,24 @@ def _of_service(listed: Listed, zone: str) -> Iterator[Definition]:
         yield Definition("evaluate", name, where, _cron([entry.eval], zone), "CANCEL_NEW")
     if entry.prefetch:
         yield Definition("prefetch", name, where | what, _cron([entry.prefetch], zone), "CANCEL_NEW")
+
+
+def _hours(listed: Listed, services: Sequence[Listed], zone: str) -> dict[str, Any]:
+    if not listed.hours:
+        return {}
+    neighbours = (
+        each for each in services if each.cluster.name == listed.cluster.name and each is not listed
+    )
+    others = [f"{each.service}={each.entry.active}" for each in neighbours if each.hours]
+    return {"active": listed.entry.active, "timezone": zone, "others_active": others or None}
+
+
+def _rounds(listed: Listed, zone: str) -> tuple[dict[str, Any], ...]:
+    """A round at each edge of its hours is on time. The others make up for one that was missed or failed."""
+    if not listed.hours:
+        return _every(listed.entry.supervise)
+    edges = [f"{each.minute} {each.hour} * * *" for each in listed.hours.edge_times]
+    return (*_every(listed.entry.supervise or _UNSUPERVISED_S), *_cron(edges, zone))
 
 
 def _of_cluster(services: Sequence[Listed], zone: str) -> Iterator[Definition]:

@@ -1,124 +1,32 @@
-"""A serve file's services, with their recipes and clusters found and checked."""
+"""A serve file's services, checked for `serve`. Only Prefect can judge their cron schedules."""
 
 from __future__ import annotations
 
-import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from preheat.errors import InputError
-from preheat.planning.names import slug
-from preheat.server.stored import as_block_name, find_cluster
-from preheat.spec.cluster import LOCAL, Cluster
-from preheat.spec.finding import despite_a_folder, in_a_source
-from preheat.spec.loading import load_recipe
-from preheat.spec.reading import read_toml, validated
-from preheat.spec.serve_file import ServeFile, Service
-
-
-@dataclass(frozen=True)
-class Listed:
-    entry: Service
-    service: str
-    recipe: str
-    """An absolute path or a catalogue name."""
-    image: str | None
-    cluster: Cluster
-    cluster_ref: str
-    """What a flow is given: a block's name wherever there can be one."""
-    stores_cluster: bool
-
-    @property
-    def label(self) -> str:
-        return f"{slug(self.service)}@{slug(self.cluster.name)}"
-
-
-def read_serve_file(path: Path) -> ServeFile:
-    return validated(ServeFile, read_toml(path)[0], path)
+from preheat.server.listed import Listed as Listed
+from preheat.server.listed import read_serve_file as read_serve_file
+from preheat.server.listed import services_of
+from preheat.spec.serve_file import ServeFile
 
 
 def listed_services(config: ServeFile, path: Path) -> list[Listed]:
-    found: list[Listed] = []
     for number, entry in enumerate(config.services, 1):
-        try:
-            listed = _listed(entry, Path(os.path.abspath(path)).parent)
-            _check_against(listed, found)
-        except InputError as error:
-            raise InputError(f"{path}: services[{number}]: {error.message}", hint=error.hint) from None
-        found.append(listed)
-    return found
+        for key in ("benchmark", "eval", "prefetch", "prune"):
+            if (cron := getattr(entry, key)) and not _is_cron(cron):
+                raise InputError(
+                    f"{path}: services[{number}]: {key}: {cron!r} is not a cron schedule",
+                    hint='"30 3 * * 0" is 03:30 on Sundays.',
+                )
+    return services_of(config, path)
 
 
-def _listed(entry: Service, folder: Path) -> Listed:
-    recipe, cluster_ref = _recipe_ref(folder, entry.recipe), _beside(folder, entry.cluster)
-    loaded = load_recipe(recipe, cluster=lambda: find_cluster(cluster_ref))
-    cluster = find_cluster(cluster_ref)
-    for node in entry.nodes or ():
-        cluster.node(node)
-    _check_schedules(entry)
-    if entry.watch and (loaded.recipe.docker_image_dir or cluster.runtime != "docker"):
-        raise InputError("watch: this service runs no image from a registry", hint="Remove the key.")
-    block = as_block_name(cluster.name)
-    stores = os.path.isfile(cluster_ref) and block not in ("", LOCAL)
-    return Listed(
-        entry=entry,
-        service=entry.name or loaded.service,
-        recipe=recipe,
-        image=loaded.recipe.docker_image,
-        cluster=cluster,
-        cluster_ref=block if stores else cluster_ref,
-        stores_cluster=stores,
-    )
-
-
-def _recipe_ref(folder: Path, ref: str) -> str:
-    """`SOURCE/NAME` stays a name, so that each run takes the source's commit of that day."""
-    path, named = _beside(folder, ref), ref.partition(":")[0]
-    if os.path.isfile(folder / named):
-        return os.path.normpath(folder / ref)
-    by_name = despite_a_folder(ref, folder) if os.path.exists(path) else in_a_source(named)
-    return ref if by_name else path
-
-
-def _beside(folder: Path, ref: str) -> str:
-    path = folder / os.path.expanduser(ref)
-    is_path = (
-        "/" in ref or ref.endswith(".toml") or os.path.isfile(path) or os.path.isfile(path / "recipe.toml")
-    )
-    return os.path.normpath(path) if is_path else ref
-
-
-def _check_schedules(entry: Service) -> None:
+def _is_cron(text: str) -> bool:
     from prefect.schedules import Cron
 
-    for key in ("benchmark", "eval", "prefetch", "prune"):
-        cron = getattr(entry, key)
-        try:
-            if cron:
-                Cron(cron)
-        except ValueError:
-            raise InputError(
-                f"{key}: {cron!r} is not a cron schedule", hint='"30 3 * * 0" is 03:30 on Sundays.'
-            ) from None
-
-
-def _check_against(listed: Listed, earlier: list[Listed]) -> None:
-    for other in earlier:
-        same_cluster = as_block_name(other.cluster.name) == as_block_name(listed.cluster.name)
-        if (
-            same_cluster
-            and other.stores_cluster
-            and listed.stores_cluster
-            and other.cluster != listed.cluster
-        ):
-            raise InputError(f"two different clusters are called {listed.cluster.name}", hint="Rename one.")
-        if other.label == listed.label:
-            raise InputError(
-                f"{listed.service} is listed twice for {listed.cluster.name}", hint="Give one another `name`."
-            )
-        shared = sorted({*(other.entry.nodes or ())} & {*(listed.entry.nodes or ())})
-        if same_cluster and shared and not listed.cluster.share_nodes:
-            raise InputError(
-                f"nodes: {other.service} has {', '.join(shared)} too",
-                hint="A service holds whole nodes, unless the cluster has `share_nodes = true`.",
-            )
+    try:
+        Cron(text)
+    except ValueError:
+        return False
+    return True

@@ -29,6 +29,7 @@ def prefetch(
     update_model: bool = False,
     verify: bool = False,
     credentials: str | None = None,
+    env: list[str] | None = None,
 ) -> Outcome:
     """Fetch a recipe's weights, image and mods ahead of a deploy. What serves now is not disturbed.
 
@@ -42,8 +43,9 @@ def prefetch(
         update_model: Take the model's newest commit, not the one in service.
         verify: Hash every weight file again.
         credentials: A credentials block. Default: the one named like the cluster, if any.
+        env: NAME=VALUE variables of the deploy to come. Not for secrets: run parameters are stored.
     """
-    loaded = recipe_from(recipe, set or (), image=image, cluster=lambda: find_cluster(cluster))
+    loaded = recipe_from(recipe, set or (), env or (), image, lambda: find_cluster(cluster))
     request = Request(loaded, service, tuple(nodes) if nodes else None, update_model, force=True)
     with open_run(cluster, credentials, request.name) as run:
         refuse_offline(run.fleet.cluster, request)

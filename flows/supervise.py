@@ -2,8 +2,11 @@
 
 from prefect import State
 
-from preheat.errors import PreheatError
+from preheat.errors import InputError, PreheatError
 from preheat.flows.healing import Healer
+from preheat.flows.shifts import Timekeeper
+from preheat.spec.hours import Hours
+from preheat.tasks.closing import end_round
 from preheat.tasks.defining import service_flow
 from preheat.tasks.gateway import revive_gateway
 from preheat.tasks.rounds import Round
@@ -18,6 +21,12 @@ def supervise(
     recipe: str | None = None,
     nodes: list[str] | None = None,
     credentials: str | None = None,
+    image: str | None = None,
+    set: list[str] | None = None,
+    env: list[str] | None = None,
+    active: str | None = None,
+    timezone: str = "UTC",
+    others_active: list[str] | None = None,
 ) -> State[str]:
     """Check every rank and send a real request. Relaunch a service that is down, unless it was stopped.
 
@@ -28,11 +37,30 @@ def supervise(
         recipe: What to deploy if the service has never been deployed.
         nodes: The nodes of that first deploy. Default: the first free ones.
         credentials: A credentials block. Default: the one named like the cluster, if any.
+        image: An image for that first deploy, in place of the recipe's.
+        set: KEY=VALUE overrides for that first deploy.
+        env: NAME=VALUE variables for that first deploy. Not for secrets: run parameters are stored.
+        active: When it runs, such as `Mon-Fri 08:00-20:00`. It is stopped and started at the edges.
+        timezone: The time zone of those hours.
+        others_active: SERVICE=HOURS for the services whose stop it waits for before it starts.
     """
+    overrides = {name: value for name, value in {"image": image, "set": set, "env": env}.items() if value}
+    hours = _parsed(active, timezone) if active else None
+    pairs = (each.rpartition("=") for each in others_active or ())
+    others = {name: _parsed(text, timezone) for name, _, text in pairs}
     with open_run(cluster, credentials) as run:
         gateway_works = not heal or revive_gateway(run)
-        healer = Healer(run, Round(run.fleet, service), cluster, credentials, heal, recipe, nodes)
-        ending = healer.tend_all()
+        healer = Healer(run, Round(run.fleet, service), cluster, credentials, heal, recipe, nodes, overrides)
+        ending = (hours and Timekeeper(healer, hours, others).keep()) or end_round(
+            run.fleet, service, healer.tend_all()
+        )
         if gateway_works or ending.is_failed():
             return ending
         return healer.this.badly("NoGateway", PreheatError(run.warnings[0]), "unreachable")
+
+
+def _parsed(text: str, timezone: str) -> Hours:
+    try:
+        return Hours.parse(text, timezone)
+    except ValueError as error:
+        raise InputError(str(error)) from None

@@ -1,4 +1,4 @@
-"""The file of `preheat serve`: the services that should run, and their schedules."""
+"""The file of `preheat serve` and `preheat apply`: the services that should run, and their schedules."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from preheat.spec.hours import Hours
 from preheat.spec.metrics import Metrics
 from preheat.spec.notify import Notice as Notice
 from preheat.spec.notify import Notify as Notify
+from preheat.spec.service_overrides import Settings, Variables
 from preheat.spec.table import Table
 from preheat.spec.values import Address, Count, Line, Port, Seconds
 from preheat.spec.window import Window, time_zone
@@ -30,6 +32,15 @@ def _sensible(seconds: float) -> float:
 
 def _window(text: str) -> str:
     Window.parse(text)
+    return text
+
+
+def _joined(given: object) -> object:
+    return "; ".join(map(str, given)) if isinstance(given, list | tuple) else given
+
+
+def _hours(text: str) -> str:
+    Hours.parse(text)
     return text
 
 
@@ -56,7 +67,15 @@ class Service(Table):
     name: Line | None = None
     """By default the recipe's folder or file stem."""
     nodes: Annotated[tuple[Line, ...], Field(min_length=1)] | None = None
-    """The nodes of its first deploy. By default the first free ones."""
+    """Where it is first deployed, and where `apply` keeps it. By default wherever there is room."""
+    set: Settings = ()
+    """Recipe keys and engine flags to override, as `--set` does."""
+    env: Variables = Field(default_factory=dict)
+    """Variables for every rank: text, or `{ secret = "NAME" }`."""
+    image: Line | None = None
+    """An image to use in place of the recipe's."""
+    active: Annotated[Line, BeforeValidator(_joined), AfterValidator(_hours)] | None = None
+    """When it runs: `Mon-Fri 08:00-20:00`, or a list of such windows. By default always."""
     credentials: Line | None = None
     """A credentials block. By default the one that has the cluster's name."""
     watch: Annotated[Period, _period(300)] = 0
@@ -88,13 +107,15 @@ class ServeFile(Table):
     """What `preheat serve` keeps running."""
 
     name: Annotated[Line, AfterValidator(_plain_name)] = "default"
-    """Tells apart the files that share one Prefect server. Each changes only what it made."""
+    """Tells apart the files that share a Prefect server or a cluster. Each changes only what it made."""
     timezone: Annotated[Line, AfterValidator(_zone)] = "UTC"
     """For windows and cron schedules."""
     work_pool: Line | None = None
     """Leave the runs to this pool's workers."""
     max_runs: Count = 16
     """How many runs this process executes at once. By default at least four more than it has services."""
+    clusters: tuple[Line, ...] = ()
+    """Clusters on which `apply` looks for services that the file has dropped, besides those that it knows."""
     webhook: Webhook | None = None
     metrics: Metrics | None = None
     notify: tuple[Notify, ...] = ()

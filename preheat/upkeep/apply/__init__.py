@@ -1,0 +1,1 @@
+"""What it takes to make clusters match a serve file."""
