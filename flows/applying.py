@@ -16,7 +16,7 @@ from preheat.flows.stop import stop
 from preheat.progress import Listener, Progress
 from preheat.rollout.outcome import Outcome
 from preheat.server.applying import Target
-from preheat.upkeep.apply.steps import Step, staging
+from preheat.upkeep.apply.steps import Step, Wanted, staging
 from preheat.upkeep.shifts import Staged, note_shift, standing_of
 
 
@@ -63,31 +63,26 @@ def _subflow(target: Target, step: Step) -> Outcome:
     wanted, name, cluster = target.wanted(step.service), step.service, target.ref
     if wanted is None:
         return remove(name, cluster, credentials=target.site.credentials)
-    credentials, overrides = wanted.credentials, wanted.overrides
     match step.action:
         case "stop":
-            return stop(name, cluster, credentials)
+            return stop(name, cluster, wanted.credentials)
         case "start":
-            return start(name, cluster, credentials=credentials)
+            return start(name, cluster, credentials=wanted.credentials)
         case "unstage":
             return Outcome(outcome="unchanged", service=name, cluster=step.cluster)
-        case "stage":
-            return prefetch(
-                wanted.recipe, cluster, name, list(step.nodes), credentials=credentials, **overrides
-            )
-    # With no nodes named, a change in place may boot beside the old release.
-    nodes = wanted.tenant.request.nodes if name in target.proposal.staying else step.nodes
-    if step.keep_image:
-        overrides = {key: value for key, value in overrides.items() if key != "image"}
-    return deploy(
-        wanted.recipe,
-        cluster,
-        name,
-        list(nodes) if nodes else None,
-        credentials=credentials,
-        keep_image=step.keep_image,
-        **overrides,
-    )
+    return _with_its_recipe(target, step, wanted)
+
+
+def _with_its_recipe(target: Target, step: Step, wanted: Wanted) -> Outcome:
+    given = {"recipe": wanted.recipe, "cluster": target.ref, "service": step.service, **wanted.overrides}
+    given |= {"credentials": wanted.credentials, "nodes": list(step.nodes)}
+    if step.action == "deploy":
+        given |= {"keep_image": True, "image": None} if step.keep_image else {}
+        # With no nodes named, a change in place may boot beside the old release.
+        if step.service in target.proposal.staying and not wanted.tenant.request.nodes:
+            given["nodes"] = None
+    outcome: Outcome = (deploy if step.action == "deploy" else prefetch)(**given)
+    return outcome
 
 
 def _note(target: Target, step: Step) -> None:

@@ -12,8 +12,9 @@ from preheat.flows.healing import Healer
 from preheat.progress import human_seconds
 from preheat.rollout.outcome import RunFailed
 from preheat.spec.hours import Hours
+from preheat.state.lease import Holder
 from preheat.state.survey import Survey, survey
-from preheat.upkeep.alerts import Fault
+from preheat.upkeep.alerts import Fault, NodesDown
 from preheat.upkeep.backoff import Backoff
 from preheat.upkeep.shifts import Due, Shift, Staged, answering, due, is_running, note_shift
 
@@ -25,6 +26,14 @@ class _Opening(Backoff):
     """Apart from healing's, so that a start each morning is not taken for a crash loop."""
 
     file = "opening.json"
+
+
+@dataclass(frozen=True)
+class _Seen:
+    surveyed: Survey
+    shift: Shift
+    is_open: bool
+    due: Due
 
 
 @dataclass(frozen=True)
@@ -50,38 +59,35 @@ class Timekeeper:
         return ending
 
     def _keep(self) -> State[str] | None:
-        this, fleet, service = self.healer.this, self.healer.run.fleet, self.healer.this.service
-        surveyed, shift, wanted = self._look()
-        if wanted is Due.START and self._waited_for_others(surveyed):
-            surveyed, shift, wanted = self._look()
-        nodes = surveyed.state(service).nodes
-        leases = (holder for node, holder in surveyed.leases.items() if node in nodes)
-        if wanted in (Due.STOP, Due.START) and (holder := surveyed.holder_of(service) or next(leases, None)):
+        this, seen = self.healer.this, self._look()
+        if seen.due is Due.START and self._waited_for_others(seen.surveyed):
+            seen = self._look()
+        if seen.due is not Due.NOTHING and (holder := _at_work(seen.surveyed, this.service)):
             return this.well("Locked", f"{holder} is at work on it or its nodes")
-        if wanted is Due.START:
-            return self._open(surveyed, shift.staged)
-        if wanted is Due.STOP:
+        if seen.due is Due.START:
+            return self._open(seen.surveyed, seen.shift.staged)
+        if seen.due is Due.STOP:
             self._close()
-        is_open = wanted is not Due.STOP and self.hours.is_open(datetime.now(UTC))
-        if wanted is not Due.NOTHING and (wanted is Due.STOP or not surveyed.holder_of(service)):
-            note_shift(fleet, surveyed, service, is_open, shift.staged)
-        if wanted is Due.STOP:
+        if seen.due is not Due.NOTHING:
+            note_shift(this.fleet, seen.surveyed, this.service, seen.is_open, seen.shift.staged)
+        if seen.due is Due.STOP:
             return this.well("Stopped", f"its hours ended, and it is not active{self._until}")
-        if not (is_open or is_running(surveyed, service)):
+        if not (seen.is_open or is_running(seen.surveyed, this.service)):
             return this.well("Inactive", f"it is not active{self._until}")
         return None if self.healer.heal else this.well("Unsupervised", "only its hours are kept")
 
-    def _look(self) -> tuple[Survey, Shift, Due]:
+    def _look(self) -> _Seen:
         fleet, service = self.healer.run.fleet, self.healer.this.service
         surveyed = survey(fleet, about=service)
         if not answering(fleet, surveyed):
-            raise next(iter(surveyed.unreachable.values()))
+            raise NodesDown(list(surveyed.unreachable.values()))
         surveyed.sound(service)
-        return surveyed, *self._due(surveyed, service, self.hours)
+        return self._seen(surveyed, service, self.hours)
 
-    def _due(self, surveyed: Survey, service: str, hours: Hours) -> tuple[Shift, Due]:
-        shift, running = Shift.read(self.healer.run.fleet, surveyed, service), is_running(surveyed, service)
-        return shift, due(hours, datetime.now(UTC), shift, surveyed.state(service), running)
+    def _seen(self, surveyed: Survey, service: str, hours: Hours) -> _Seen:
+        shift, now = Shift.read(self.healer.run.fleet, surveyed, service), datetime.now(UTC)
+        wanted = due(hours, now, shift, surveyed.state(service), is_running(surveyed, service))
+        return _Seen(surveyed, shift, hours.is_open(now), wanted)
 
     def _waited_for_others(self, surveyed: Survey) -> bool:
         """In the end it goes on, and the start says what is in its way."""
@@ -94,12 +100,11 @@ class Timekeeper:
         return True
 
     def _leaving(self, surveyed: Survey) -> list[str]:
-        closed = {name: its for name, its in self.others.items() if not its.is_open(datetime.now(UTC))}
-        wanted = {name: self._due(surveyed, name, its)[1] for name, its in closed.items()}
+        others = {name: self._seen(surveyed, name, hours) for name, hours in self.others.items()}
         return [
             name
-            for name, its in wanted.items()
-            if its is Due.STOP or (its is Due.NOTE and surveyed.holder_of(name))
+            for name, its in others.items()
+            if its.due is Due.STOP or (its.due is Due.NOTE and not its.is_open and surveyed.holder_of(name))
         ]
 
     def _close(self) -> None:
@@ -185,3 +190,8 @@ class Timekeeper:
     def _until(self) -> str:
         edge = self.hours.next_edge(datetime.now(UTC))
         return f" until {edge:%a %H:%M %Z}" if edge else ""
+
+
+def _at_work(surveyed: Survey, service: str) -> Holder | None:
+    leases = (holder for node, holder in surveyed.leases.items() if node in surveyed.state(service).nodes)
+    return surveyed.holder_of(service) or next(leases, None)

@@ -106,7 +106,7 @@ def _report(outcome: Outcome, console: Console, json: bool) -> int:
     if outcome.error and not steps:
         print_error(str(outcome.error), hint=outcome.error.hint, log=outcome.error.log)
     for step in steps:
-        for failure in filter(None, (step.failure, step.result and step.result.restore_error)):
+        for failure in filter(None, (step.failure, step.result.restore_error if step.result else None)):
             print_error(f"{step.service}: {failure}", hint=failure.hint, log=failure.log)
     if steps or not outcome.error:
         said = "not every service matches the file" if outcome.error else "the services match the file"

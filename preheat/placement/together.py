@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import random
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -15,6 +15,7 @@ from preheat.placement.claims import running_shares
 from preheat.placement.detection import detected_gpus
 from preheat.placement.request import Request
 from preheat.placement.tenants import Occupancy, Places, Tenant, is_as_recorded
+from preheat.planning.allocation import Share
 from preheat.planning.allocator.room import Room
 from preheat.state.survey import Survey
 
@@ -82,12 +83,16 @@ def _kept(now: Occupancy, tenant: Tenant) -> Places | None:
     return None
 
 
+def _alone(now: Occupancy, tenant: Tenant) -> list[Share]:
+    """What it would take if no other of them ran."""
+    with suppress(Refused):
+        return [share for each in now.without(now.held).places_for(tenant).values() for share in each.shares]
+    return []
+
+
 def _ease(now: Occupancy, tenant: Tenant) -> tuple[float, ...]:
     """Those with the least choice go first, and then the largest."""
-    shares = []
-    with suppress(Refused):
-        alone = now.without(now.held).places_for(tenant)
-        shares = [share for allocation in alone.values() for share in allocation.shares]
+    shares = _alone(now, tenant)
     return (
         tenant.request.nodes is None,
         not (tenant.preferred or now.bare.state(tenant.name).current),
@@ -99,17 +104,29 @@ def _ease(now: Occupancy, tenant: Tenant) -> tuple[float, ...]:
 
 def _search(now: Occupancy, tenants: Sequence[Tenant]) -> dict[str, Places] | _Stuck:
     """Whichever found no room goes first in the next order. Failing that, other orders are tried."""
-    first = found = _in_order(now, tenants)
-    order = list(tenants)
+    kinds = {each.name: _kind(now, each) for each in tenants}
+    tried: dict[tuple[Hashable, ...], dict[str, Places] | _Stuck] = {}
+
+    def attempt(order: Sequence[Tenant]) -> dict[str, Places] | _Stuck:
+        if (key := tuple(kinds[each.name] for each in order)) not in tried:
+            tried[key] = _in_order(now, order)
+        return tried[key]
+
+    first = found = attempt(order := tenants)
     for _ in tenants:
-        if isinstance(found, dict) or found.tenant is order[0]:
-            break
-        order = [found.tenant, *(each for each in order if each is not found.tenant)]
-        found = _in_order(now, order)
-    if isinstance(found, dict):
-        return found
-    others = (_in_order(now, order) for order in _other_orders(tenants))
+        if isinstance(found, _Stuck):
+            order = [found.tenant, *(each for each in order if each is not found.tenant)]
+            found = attempt(order)
+    others = itertools.chain([found], map(attempt, _other_orders(tenants)))
     return next((each for each in others if isinstance(each, dict)), first)
+
+
+def _kind(now: Occupancy, tenant: Tenant) -> Hashable:
+    """Between two of a kind, the order makes no difference."""
+    recipe = tenant.request.recipe.recipe
+    has_a_place = tenant.preferred or now.bare.state(tenant.name).current
+    asks = (tenant.request.nodes, tenant.hours, recipe.hardware, recipe.port, repr(_alone(now, tenant)))
+    return tenant.name if has_a_place else asks
 
 
 def _other_orders(tenants: Sequence[Tenant]) -> Iterator[Sequence[Tenant]]:

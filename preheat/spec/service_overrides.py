@@ -89,7 +89,7 @@ def _refuse_secret(key: str, value: str) -> None:
     name = key.removeprefix("env.")
     if name != key:
         is_reference = value.lstrip().startswith("{") or name.endswith((".secret", ".from"))
-        found = not is_reference and secret_values(Flags.parse(()), {name: value})
+        found = not is_reference and bool(secret_values(Flags.parse(()), {name: value}))
     else:
         words = " ".join(value.translate(dict.fromkeys(map(ord, "[]\"',"), " ")).split())
         found = spells_a_secret(words if key == "args" else f"--{key.lstrip('-').replace('_', '-')} {words}")

@@ -8,11 +8,13 @@ from preheat import deployments
 from preheat.deployments.definitions import definitions
 from preheat.deployments.services import listed_services, read_serve_file
 from preheat.errors import InputError
+from preheat.placement.request import recipe_from
 from preheat.spec.serve_file import ServeFile
 
 SHIPPED = Path(deployments.__file__).parent
 CLUSTER = 'name = "Rack 1"\nhardware = "h100"\nnodes = [{host = "n1.invalid"}, {host = "n2.invalid"}]\n'
 SERVICE = '[[services]]\nrecipe = "chat.toml"\ncluster = "cluster.toml"\n'
+ON_N1 = SERVICE + 'nodes = ["n1.invalid"]\n'
 FORMS = ("deploy", "rollback", "stop", "start", "status")
 
 
@@ -76,6 +78,13 @@ def test_each_form_comes_filled_in_and_knows_what_it_is_about(path):
         (SERVICE + SERVICE.replace("cluster.toml", "other.toml"), "two different clusters"),
         ((SERVICE + 'nodes = ["n1.invalid"]\n') * 2 + 'name = "b"', "chat has n1.invalid too"),
         (SERVICE.replace("cluster.toml", "local") + "watch = true", "no image from a registry"),
+        (SERVICE + 'active = ["08:00-20:00", "nights"]', "active: ' ?nights' is not a window"),
+        (ON_N1 + 'active = "08:00-20:00"\n' + ON_N1 + 'name = "b"\nactive = "19:00-08:00"', "hours overlap"),
+        (SERVICE + 'set = ["eager"]', "set: should be a table, or a list .* item 1 is not KEY=VALUE"),
+        (SERVICE + "set = {cuda-graph-bs = [1, 2]}", "belongs in the recipe's `args`"),
+        (SERVICE + "set = {replcias = 2}", "set: replcias is not a recipe key; did you mean replicas"),
+        (SERVICE + "set = {port = 0}", "with its overrides, port"),
+        (SERVICE + 'env = {"A B" = 1}', "not the name of an environment variable"),
         ('timezone = "Mars/Olympus"', "not a time zone"),
         ('[[notify]]\nblock = "slack"', "type and name"),
     ],
@@ -101,3 +110,63 @@ def test_services_may_name_one_node_where_nodes_are_shared(path):
 @pytest.mark.parametrize(("count", "given", "limit"), [(1, {}, 16), (30, {}, 34), (30, {"max_runs": 16}, 16)])
 def test_every_service_can_boot_at_once_unless_the_file_says_otherwise(count, given, limit):
     assert ServeFile(services=[{"recipe": "a", "cluster": "b"}] * count, **given).run_limit == limit
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'set = ["max-num-seqs=16", "enforce-eager=true", "boot.attempts=1", \'aliases=["x"]\']'
+        '\nenv = ["A=1.10"]',
+        'set = {max-num-seqs = 16, enforce-eager = true, boot.attempts = 1, aliases = ["x"]}'
+        "\nenv = {A = 1.10}",
+    ],
+)
+def test_overrides_reach_every_run_that_takes_the_recipe(path, text):
+    path.write_text(f'{SERVICE}image = "other:2"\nprefetch = "0 1 * * *"\n{text}')
+    [listed] = listed_services(read_serve_file(path), path)
+    recipe = listed.loaded.recipe
+    assert (listed.image, recipe.args) == ("other:2", ("--max-num-seqs", "16", "--enforce-eager"))
+    assert (recipe.env, recipe.boot.attempts, recipe.aliases) == ({"A": "1.10"}, 1, ("x",))
+    for flow in ("deploy", "prefetch", "supervise"):
+        given = defined(path)[flow].parameters
+        assert recipe_from(given["recipe"], given["set"], given["env"], given["image"]).recipe == recipe
+
+
+def test_a_table_is_json_to_a_flag_and_a_secret_is_only_named(path):
+    path.write_text(
+        SERVICE + 'set.speculative-config = {method = "ngram"}\nenv.MY_TOKEN = {secret = "THEIRS"}'
+    )
+    recipe = listed_services(read_serve_file(path), path)[0].loaded.recipe
+    assert recipe.args == ("--speculative-config", '{"method": "ngram"}')
+    assert recipe.env["MY_TOKEN"].secret == "THEIRS"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'env = {HF_TOKEN = "hunter22"}',
+        'env = ["DB_PASSWORD=hunter22"]',
+        'env = {PROXY = "http://me:hunter22@proxy"}',
+        'env = ["hunter22"]',
+        'set = {api-key = "hunter22"}',
+        'set = ["env.MY_TOKEN=hunter22"]',
+        'set = {args = ["--api-key", "hunter22"]}',
+    ],
+)
+def test_a_secret_that_is_spelt_out_is_refused_and_not_repeated(path, text):
+    path.write_text(SERVICE + text)
+    with pytest.raises(InputError, match=r"looks like a secret|not KEY=VALUE") as raised:
+        read_serve_file(path)
+    assert "hunter22" not in raised.value.message
+
+
+def test_services_that_take_turns_may_name_one_node_and_have_a_round_at_each_edge(path):
+    day = ON_N1 + 'name = "day"\nactive = "08:00-20:30"\n'
+    path.write_text('timezone = "Asia/Tokyo"\n' + day + ON_N1 + 'active = "20:30-08:00"\nsupervise = false')
+    night = defined(path)["supervise"]
+    assert night.parameters["others_active"] == ["day=08:00-20:30"]
+    assert night.schedules == (
+        {"interval": 300},
+        {"cron": "0 8 * * *", "timezone": "Asia/Tokyo"},
+        {"cron": "30 20 * * *", "timezone": "Asia/Tokyo"},
+    )
