@@ -15,6 +15,7 @@ import time
 from typing import TypedDict
 
 from preheat.agent.calls import Call, operation
+from preheat.agent.process_logs import keep_bounded, read_from
 from preheat.agent.store.files import write_atomically
 from preheat.agent.store.records import NODE_ID, id_of
 
@@ -126,6 +127,7 @@ def start(call: Call, folder: str, argv: list[str], env: dict[str, str], labels:
     except OSError:
         os.killpg(keeper.pid, signal.SIGKILL)
         raise
+    keep_bounded(folder)
 
 
 @operation
@@ -144,9 +146,7 @@ def stop(call: Call, folder: str, grace: float) -> None:
 def log(call: Call, folder: str, tail: int, after: int) -> Log:
     try:
         running = _alive(folder)
-        with open(os.path.join(folder, "log"), "rb") as file:
-            start = file.seek(max(after, os.fstat(file.fileno()).st_size - _MOST_BYTES))
-            data = file.read(_MOST_BYTES)
+        start, data = read_from(folder, after, _MOST_BYTES)
     except FileNotFoundError:
         return {"text": "", "offset": after}
     if running:
