@@ -10,12 +10,13 @@ from typing import Any
 from prefect import State, get_run_logger
 
 from preheat.errors import PreheatError
-from preheat.progress import human_seconds
 from preheat.rollout.outcome import RunFailed
 from preheat.rollout.routing import try_to_steer
+from preheat.tasks.outages import backing_off, end_crash_loop, healed, unhealed
 from preheat.tasks.rounds import Round
 from preheat.tasks.run import Run
-from preheat.upkeep.alerts import Alert, Fault, NodesDown, mended_at, node_alert, outage_of
+from preheat.tasks.warning import warn
+from preheat.upkeep.alerts import NodesDown, node_alert, outage_of
 from preheat.upkeep.backoff import Backoff
 from preheat.upkeep.supervision import Check, Verdict, check_service, traffic_after, why_not_fall_back
 
@@ -35,6 +36,7 @@ class Healer:
     nodes: list[str] | None
     overrides: Mapping[str, Any] = field(default_factory=dict)
     """More arguments for a first deploy."""
+    _serving: list[Check] = field(default_factory=list, init=False)
 
     def tend_all(self) -> State[str]:
         """One replica's trouble keeps no other from being healed. The round ends as the worst did."""
@@ -42,9 +44,7 @@ class Healer:
             first = self._after_searches(check_service(self.run.fleet, self.this.service, self.nodes))
         except PreheatError as error:
             return self.this.badly("Unchecked", error, "unreachable")
-        self.this.saw(first.surveyed)
-        if self.heal and not self.run.warnings:
-            self.this.faults.close(lambda fault: fault.kind == "gateway")
+        self._take_in(first)
         steps: list[Callable[[], State[str] | None]] = [lambda: self._tend(first)]
         if first.condition is not Verdict.LOCKED:
             steps += [functools.partial(self._tend_replica, name) for name in first.in_step]
@@ -57,12 +57,26 @@ class Healer:
                 failures.append(failure)
             except PreheatError as error:
                 endings.append(self.this.badly("Unchecked", error, "unreachable"))
+        warnings = warn(self.this, first, self._serving) if self._serving else []
         if failures:
             raise failures[0]
         worst = max(filter(None, endings), key=lambda ending: (ending.is_failed(), ending.name == "Healed"))
         if not worst.is_failed() and first.condition is not Verdict.LOCKED:
             self.this.mended("down", "key", "record", "check")
+        worst.message = "; warning: ".join([str(worst.message), *warnings])
         return worst
+
+    def _take_in(self, first: Check) -> None:
+        self.this.saw(first.surveyed)
+        if first.condition is Verdict.STOPPED:
+            self.this.mended("slow")
+        # So far, only a gateway that had to be started has given a warning.
+        if self.heal and not self.run.warnings:
+            self.this.faults.close(lambda fault: fault.kind == "gateway")
+        if self.heal and first.unfinished:
+            from preheat.tasks.removing import finish_removals
+
+            finish_removals(self.run, first.unfinished)
 
     def _after_searches(self, found: Check) -> Check:
         if not (self.heal and found.abandoned):
@@ -84,7 +98,9 @@ class Healer:
         if self.heal and found.untidy and found.condition in _SETTLED:
             found = self._tidy(found)
         if found.condition in _SETTLED:
-            self._end_crash_loop(found)
+            end_crash_loop(this, found)
+        if found.condition in (Verdict.HEALTHY, Verdict.BUSY) and found.state.current:
+            self._serving.append(found)
         match found.condition:
             case Verdict.HEALTHY:
                 Backoff.forgive(found.nodes, found.state.service, time.time())
@@ -97,53 +113,14 @@ class Healer:
                 return self._with_backoff(found, found.state.service, self._deploy)
             case Verdict.DOWN | Verdict.INTERRUPTED if self.heal:
                 return self._with_backoff(found, found.state.service, self._heal)
-        return self._unhealed(found.condition, found)
-
-    def _unhealed(self, verdict: Verdict, found: Check) -> State[str]:
-        service, command = self.this.service, self.run.fleet.command
-        hint = f"`{command('logs', service)}` shows why, and `{command('start', service)}` starts it."
-        if verdict is Verdict.ABSENT:
-            hint = "Deploy it, or give its supervision a recipe."
-        outage = outage_of(service, found.state)
-        return self.this.badly(verdict.value, PreheatError(found.reason, hint=hint), "failed", outage)
-
-    def _crash_loop(self, found: Check) -> Fault:
-        return Fault("loop", self.this.service, found.state.service)
-
-    def _end_crash_loop(self, found: Check) -> None:
-        """A loop's replica is well between its crashes. It ends once that lasts, or someone steps in."""
-        loop, state = self._crash_loop(found), found.state
-        if not self.this.faults.told(loop):
-            return
-        backoff = Backoff.read(found.nodes, state.service)
-        stepped_in = found.condition is Verdict.STOPPED or mended_at(state) > backoff.last_at
-        if stepped_in or not backoff.attempts or backoff.is_forgiven(time.time()):
-            self.this.faults.close(lambda fault: fault == loop)
-            if not stepped_in:
-                self.this.tell([Alert("healed", "healed", "it has stayed up since it was last relaunched")])
-
-    def _healed(self, found: Check, message: str, *, is_news: bool = False) -> State[str]:
-        """Inside a crash loop, or for a move off a node that was announced as lost, that is no news."""
-        faults, loop = self.this.faults, self._crash_loop(found)
-        if is_news or faults.told(outage_of(self.this.service, found.state)):
-            faults.close(lambda fault: fault == loop)
-        after = ["unreachable"] if found.silent and not is_news else faults.told(loop)
-        return self.this.well("Healed", message, "healed", after)
+        return unhealed(self.this, found.condition, found)
 
     def _with_backoff(self, found: Check, name: str, remedy: Callable[[Check], State[str]]) -> State[str]:
         this, current, outage = self.this, found.state.current, outage_of(self.this.service, found.state)
         this.tell([node_alert(error) for error in found.silent])
         backoff = Backoff.read(found.nodes, name).about(current.id if current else None)
         if wait := backoff.seconds_left(time.time()):
-            tried = f"after {backoff.attempts} of preheat's attempts"
-            logs, start = (this.fleet.command(verb, this.service) for verb in ("logs", "start"))
-            loop = PreheatError(
-                f"{found.reason}, {tried}; next in {human_seconds(wait)}",
-                hint=f"`{logs}` shows why, and `{start}` or a deploy tries at once.",
-            )
-            # After a heal that failed it is the same outage. After one that worked, it has crashed again.
-            fault = outage if this.faults.told(outage) else self._crash_loop(found)
-            return this.badly("BackingOff", loop, "crash_loop", fault)
+            return backing_off(this, found, backoff.attempts, wait)
         # Before, so that an attempt that is killed counts; and after, so that the wait starts from its end.
         backoff.attempted(time.time()).write(found.nodes, name)
         try:
@@ -183,7 +160,7 @@ class Healer:
         reason = f"{', '.join(first.out_of_step)} did not run what the first replica does"
         found = dataclasses.replace(first, reason=reason)
         if not self.heal:
-            return self._unhealed(Verdict.INTERRUPTED, found)
+            return unhealed(self.this, Verdict.INTERRUPTED, found)
         return self._with_backoff(found, first.out_of_step[0], self._settle)
 
     def _settle(self, found: Check) -> State[str]:
@@ -192,7 +169,7 @@ class Healer:
         if found.condition is Verdict.STOPPED:
             return self._stop(found)
         start(self.this.service, self.cluster, credentials=self.credentials, seen=found.state.seq)
-        return self._healed(found, f"{found.reason}; all are in step again")
+        return healed(self.this, found, f"{found.reason}; all are in step again")
 
     def _stop(self, found: Check) -> State[str]:
         from preheat.flows.stop import stop
@@ -222,7 +199,7 @@ class Healer:
             )
         except RunFailed as failure:
             return self._fall_back(found, failure)
-        return self._healed(found, f"{found.reason}; it serves again")
+        return healed(self.this, found, f"{found.reason}; it serves again")
 
     def _fall_back(self, found: Check, failure: RunFailed) -> State[str]:
         """The previous release is better than none, if the current one is still what cannot be started."""
@@ -249,4 +226,4 @@ class Healer:
             service, self.cluster, credentials=self.credentials, seen=now.state.seq, because=because
         )
         said = f"fell back to the previous release, {outcome.release}, which serves"
-        return self._healed(found, f"{found.reason}; {because}; {said}", is_news=True)
+        return healed(self.this, found, f"{found.reason}; {because}; {said}", is_news=True)

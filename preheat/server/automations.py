@@ -42,7 +42,7 @@ def unless_following(wanted: Sequence[str]) -> dict[str, Any]:
     """For a receiver of the `wanted` events, which hears of each fault once."""
     unheard = [name for name in _OF_A_FAULT if name not in wanted]
     if len(unheard) == len(_OF_A_FAULT):
-        return {"match": {"prefect.resource.name": "*"}}
+        return {"match": {"prefect.resource.name": ["*"]}}
     groups = (group for size in range(len(unheard)) for group in combinations(unheard, size + 1))
     names = [named_as_following("!*", ["*"]), *(named_as_following("*", group) for group in groups)]
     return {"match": {"prefect.resource.name": names}}

@@ -54,7 +54,7 @@ def _block(text: str) -> str:
 
 def _not_in_the_file(given: object) -> object:
     """What was given is not repeated, as it may be the URL."""
-    if not isinstance(given, dict | SecretName):
+    if not isinstance(given, dict | SecretName | None):
         raise ValueError('should be { secret = "NAME" }, as anyone who has a webhook\'s URL can post to it')
     return given
 
@@ -79,7 +79,7 @@ class Notify(Table):
     """A Prefect notification block, as `TYPE/NAME`."""
     on: Annotated[tuple[Notice, ...], Field(min_length=1)] = _USUAL
     """The events to send."""
-    url: Annotated[SecretName | None, BeforeValidator(lambda given: given and _not_in_the_file(given))] = None
+    url: Annotated[SecretName | None, BeforeValidator(_not_in_the_file)] = None
     """In place of `block`, a webhook that is sent JSON: `{ secret = "NAME" }`."""
     credentials: Line | None = None
     """The credentials block that holds that secret. The environment wins."""

@@ -22,6 +22,7 @@ from preheat.state.api_key import with_keys
 from preheat.state.condition import Assessment, Condition, judge
 from preheat.state.copies import spread
 from preheat.state.records import Outage, ServiceState
+from preheat.state.removals import unfinished
 from preheat.state.replicas import out_of_step, service_of, wanted_replicas
 from preheat.state.serving import Effort, is_serving
 from preheat.state.survey import Survey, survey
@@ -174,6 +175,7 @@ def _checked(fleet: Fleet, surveyed: Survey, found: Assessment, homes: Sequence[
         in_step=tuple(name for name in others if name not in behind),
         out_of_step=tuple(behind),
         abandoned=tuple(abandoned_searches(surveyed, service)),
+        unfinished=tuple(unfinished(surveyed)),
         silent=_silent(surveyed, state, names) if verdict is Verdict.UNREACHABLE else (),
         surveyed=surveyed,
     )

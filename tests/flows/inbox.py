@@ -1,0 +1,71 @@
+"""A receiver of alerts on a loopback port, and the automations that send them there."""
+
+import contextlib
+import json
+import threading
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from prefect.events import emit_event
+
+from preheat.deployments.notifications import notifications
+from preheat.server.automations import keep_automations
+from preheat.spec.serve_file import ServeFile
+from tests.lab.harness import wait_until
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        note = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.notes.append({**note, "path": self.path, "type": self.headers["Content-Type"]})
+        self.send_response(204)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+class Inbox:
+    """It has a name of its own for the test's cluster, since other tests' events reach it too."""
+
+    def __init__(self, server, listener):
+        self.name = f"t{uuid.uuid4().hex[:8]}"
+        self.url = f"http://127.0.0.1:{listener.server_port}"
+        self._server, self.notes, self._taken = server, listener.notes, 0
+
+    def subscribe(self, *tables):
+        config = ServeFile.model_validate({"name": self.name, "notify": tables})
+        automations = list(notifications(self._server, config, f"{self.name}: "))
+        keep_automations(self._server, automations, owning=f"{self.name}: ")
+        if tables:
+            wait_until(lambda: self._mark() and self.notes, "the server to load the automations")
+        return automations
+
+    def take(self):
+        """What has come since the last call. Alerts go out in order, so none is behind a later marker."""
+        marker = self._mark()
+        wait_until(lambda: any(marker in note["subject"] for note in self.notes), "the marker")
+        ours = [note for note in self.notes if f"on {self.name}" in note["subject"]]
+        new, self._taken = ours[self._taken :], len(ours)
+        return new
+
+    def subjects(self):
+        return [note["subject"].replace(f" on {self.name}", "") for note in self.take()]
+
+    def _mark(self):
+        marker = uuid.uuid4().hex
+        emit_event("preheat.failed", {"prefect.resource.id": marker, "prefect.resource.name": marker})
+        return marker
+
+
+@contextlib.contextmanager
+def open_inbox(server):
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as listener:
+        listener.notes = []
+        threading.Thread(target=listener.serve_forever, daemon=True).start()
+        inbox = Inbox(server, listener)
+        try:
+            yield inbox
+        finally:
+            inbox.subscribe()
+            listener.shutdown()
