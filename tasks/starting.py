@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from preheat.placement.request import Request
 from preheat.planning.allocation import Allocation, allocation_of
-from preheat.rollout.change import Change
+from preheat.rollout.change import Change, moved_off
 from preheat.rollout.outcome import Outcome
 from preheat.rollout.placing import placed, room_for
 from preheat.rollout.recovery import current_release, to_start
@@ -35,8 +35,7 @@ def start_record(run: Run, switch: Switch, relaunch: bool = False, replace: bool
     action, release = to_start(switch.state, hold.surveyed.units)
     target = placed(run.fleet, release, hold.allocation)
     drained = hold.surveyed.drained_among(release.plan.nodes)
-    moved = f"it was moved off {', '.join(drained or release.plan.nodes)}" if moves else None
     if drained and action == "start" and hold.surveyed.runs(release):
-        # It works where it is, so it serves on while it can, and is the way back.
-        return switch_to(run, switch, Change(action, target, note=moved), replace)
+        return switch_to(run, switch, Change(action, target, vacated=tuple(drained)), replace)
+    moved = moved_off(drained or release.plan.nodes) if moves else None
     return switch_to(run, switch, Change(action, target, because=moved), replace)

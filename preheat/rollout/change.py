@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from preheat.errors import Refused
@@ -33,8 +34,17 @@ class Change:
     """The current release goes on serving until the target has passed every gate."""
     as_before: ServiceState | None = None
     """For a change that brings nothing new: the record whose previous release stays the previous one."""
-    note: str | None = None
-    """For the history: why a release that works is changed."""
+    vacated: tuple[str, ...] = ()
+    """The drained nodes that it moves a release off. That one works, so it is the way back."""
+
+    @property
+    def reason(self) -> str | None:
+        """For the history."""
+        return moved_off(self.vacated) if self.vacated else self.because
+
+
+def moved_off(nodes: Sequence[str]) -> str:
+    return f"it was moved off {', '.join(nodes)}"
 
 
 def stamped(release: Release, hold: Hold) -> Release:

@@ -65,7 +65,9 @@ def catch_up(fleet: Fleet, surveyed: Survey, record: str, names: Iterable[str], 
         # The copy that was just written may have replaced a damaged one.
         damaged = set(damaged_files(surveyed, record, node.name))
         node.remote(files.remove)(sorted(damaged - {ledger.copy_path(node, fleet.cluster.name, record)}))
-        ledger.forget(node, record, state.seq)
+        # A node that the name's new service uses has that one's files.
+        if not any(node.name in release.plan.nodes for release in state.releases):
+            ledger.forget(node, record, state.seq)
 
     _warn(attempts(fleet.nodes(names), tell), record, report)
 

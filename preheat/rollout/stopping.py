@@ -15,7 +15,7 @@ from preheat.rollout.switch import Switch
 from preheat.spec.tuning import Boot
 from preheat.state.condition import Condition, judge
 from preheat.state.hold import Hold
-from preheat.state.replicas import replicas_of
+from preheat.state.replicas import replicas_of, service_of
 from preheat.state.survey import Survey, accounts_for
 
 
@@ -56,9 +56,10 @@ def stop_service(switch: Switch, report: Report) -> None:
             hint="Free some space on its nodes, and stop it again.",
         )
     if left:
+        again = hold.fleet.command("stop", service_of(hold.surveyed, hold.service))
         raise PreheatError(
             f"{hold.service} will stay stopped, but {said}",
-            hint="They may still run. Once the node answers, supervision or `preheat stop` ends them.",
+            hint=f"They may still run. Once the node answers, supervision or `{again}` ends them.",
         )
 
 

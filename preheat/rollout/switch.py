@@ -151,7 +151,7 @@ class Switch:
         ending = journal.event(
             ENDINGS[opened.action],
             release,
-            change.because or change.note,
+            change.reason,
             key_change=change.key_change,
             **self._downtime(boot),
         )

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from preheat.errors import InputError, NodeUnreachable, PreheatError, Refused
 from preheat.nodes.fleet import Fleet
@@ -209,14 +210,16 @@ def survey(
         views = {**(earlier or {}), **{name: query.view() for name, query in queries.items()}}
         return Survey.of(fleet.cluster.node_names, views)
 
-    if not wait(
-        [each for query in queries.values() for each in (query.records, query.ranks)], _RANKS_S
-    ).not_done:
+    def halves(asked: Mapping[str, Query]) -> tuple[list[Future[Any]], list[Future[Any]]]:
+        return [each.records for each in asked.values()], [each.ranks for each in asked.values()]
+
+    records, ranks = halves(queries)
+    if not wait([*records, *ranks], _RANKS_S).not_done:
         return so_far()
     needed = set(needed)
     unwanted = so_far().vacated - needed if names is None else ()
     awaited = {name: query for name, query in queries.items() if name not in unwanted}
-    records, ranks = ([getattr(each, part) for each in awaited.values()] for part in ("records", "ranks"))
+    records, ranks = halves(awaited)
     if about is None and not hurried:
         wait([*records, *ranks])
     else:

@@ -75,3 +75,17 @@ def test_a_node_that_is_off_can_be_drained_and_holds_up_nothing(new_site):
     resume("mended", site.cluster)
     surveyed = site.survey()
     assert (surveyed.drained, [unit.node for unit in surveyed.units]) == ({}, ["n1"])
+
+
+def test_a_move_that_fails_a_gate_leaves_the_service_where_it_was(new_site):
+    site = new_site()
+    deploy(site.recipe("one"), site.cluster, nodes=["n1"])
+    [rank] = site.cues.ranks()
+    site.cues.spoil("one")
+
+    failed = failure_of(drain, "n1", site.cluster)
+
+    assert (failed.exit_code, site.clients().ask().pid) == (1, rank.pid)
+    assert "the stand-in gave up" in failed.error.message
+    assert any("the gateway stays on n1" in said for said in failed.warnings)
+    assert not site.survey().state("svc").rejected
