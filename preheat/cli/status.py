@@ -1,34 +1,70 @@
 """`preheat status`."""
 
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from preheat.cli.columns import terminal_width
+from preheat.cli.load_view import service_table
 from preheat.cli.options import ClusterOption, JsonOption, ServiceArgument
 from preheat.cli.output import out, print_error, print_json, print_warning, printable
-from preheat.cli.status_view import gateway_trouble, print_gateway, print_room, print_search, print_service
+from preheat.cli.status_view import (
+    gateway_trouble,
+    print_drained,
+    print_gateway,
+    print_room,
+    print_search,
+    print_service,
+)
 from preheat.server.connecting import connect
-from preheat.state.status import Status, cluster_status
+from preheat.state.status import Status, cluster_status, status_with_load
 from preheat.state.trials import search_name
+
+CheckOption = Annotated[
+    bool,
+    Parameter(help="For cron: print only what should serve and does not, and exit with 1 if there is any."),
+]
 
 
 def status(
-    service: ServiceArgument | None = None, /, *, cluster: ClusterOption, json: JsonOption = False
+    service: ServiceArgument | None = None,
+    /,
+    *,
+    cluster: ClusterOption,
+    json: JsonOption = False,
+    check: CheckOption = False,
 ) -> int:
-    """Show the gateway, and each service with its ranks. It exits with 1 only when no node answers."""
+    """Show each service's load and ranks. Without --check, it exits with 1 only when no node answers."""
     with connect(cluster) as fleet:
-        found = cluster_status(fleet, service)
-    for node in (node for node in found.nodes if node.error):
-        print_error(str(node.error), node=node.name, hint=node.hint)
-    answered = any(node.reachable for node in found.nodes)
+        found = cluster_status(fleet, service, by_request=True) if check else status_with_load(fleet, service)
     if json:
         print_json(found.model_dump(mode="json"))
-    elif answered:
+    if check:
+        for trouble in () if json else found.troubles:
+            out.print(printable(trouble))
+        return 1 if found.troubles else 0
+    answered = any(node.reachable for node in found.nodes)
+    if answered and not json:
         _show(found, cluster, whole=service is None)
+    _warn(found, cluster)
+    return 0 if answered else 1
+
+
+def _warn(found: Status, cluster: str) -> None:
+    for node in found.nodes:
+        if node.error and not node.drained:
+            print_error(node.error, node=node.name, hint=node.hint)
+        elif node.gpu_error:
+            print_warning(f"{node.name}: its GPUs' use is unknown: {node.gpu_error}")
     if any(each.replicas_wanted for each in found.services) and (trouble := gateway_trouble(found, cluster)):
         print_warning(trouble)
     for warning in found.warnings:
         print_warning(warning)
-    return 0 if answered else 1
 
 
 def _show(found: Status, cluster: str, whole: bool) -> None:
+    if found.services:
+        out.print(*service_table(found.services, terminal_width()), sep="\n", end="\n\n")
     if found.gateway:
         print_gateway(found.gateway, cluster)
     for each in found.services:
@@ -39,6 +75,7 @@ def _show(found: Status, cluster: str, whole: bool) -> None:
         print_search(search)
     if whole:
         print_room(found)
+    print_drained(found, cluster)
     for node in (node for node in found.nodes if node.locked_by):
         out.print(printable(f"{node.name} is locked by {node.locked_by}"))
     said = {each.service for each in found.services if each.state == "changing"}

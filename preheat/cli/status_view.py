@@ -7,6 +7,7 @@ from datetime import datetime
 
 from rich.text import Text
 
+from preheat.cli.load_view import load_in_words, style_of
 from preheat.cli.output import command_line, out, printable
 from preheat.gateway.status import GatewayStatus
 from preheat.progress import gpus_in_words
@@ -15,7 +16,6 @@ from preheat.state.status.search import SearchStatus
 
 Rows = Iterator[tuple[str, str]]
 
-_STYLES = {"serving": "green", "running": "green", "stopped": "dim", "changing": "yellow"}
 _COMMANDS = {
     "serving": ["logs", "stop"],
     "stopped": ["start"],
@@ -50,7 +50,7 @@ def print_gateway(gateway: GatewayStatus, cluster: str) -> None:
 
 
 def print_service(service: ServiceStatus, cluster: str) -> None:
-    state = (service.state, _STYLES.get(service.state, "bold red"))
+    state = (service.state, style_of(service.state))
     detail = f": {printable(service.detail)}" if service.detail else ""
     title = Text.assemble((printable(service.service), "bold"), "  ", state, detail)
     _print_block(title, [*_facts(service), *_replicas(service), *_next_steps(service, cluster)])
@@ -72,7 +72,7 @@ def print_room(found: Status) -> None:
     used = {rank.node for service in found.services for rank in service.ranks}
     used |= {node for search in found.searches for node in search.nodes}
     free, parts = [], []
-    for node in (node for node in found.nodes if node.reachable and not node.locked_by):
+    for node in (node for node in found.nodes if node.reachable and not (node.locked_by or node.drained)):
         name = f"{node.name} ({node.hardware})" if mixed else node.name
         if node.free_gpus is None and node.name not in used:
             free.append(name)
@@ -82,6 +82,15 @@ def print_room(found: Status) -> None:
         out.print(printable(line))
 
 
+def print_drained(found: Status, cluster: str) -> None:
+    for node in (node for node in found.nodes if node.drained):
+        off, resume = (
+            " and does not answer" * (not node.reachable),
+            command_line(cluster, "node", "resume", node.name),
+        )
+        out.print(printable(f"{node.name} is drained{off}; `{resume}` ends that"))
+
+
 def _room(node: NodeStatus) -> str:
     whole = [gpus_in_words(node.free_gpus)] if node.free_gpus else []
     return "; ".join([*whole, *(gpus_in_words([gpu], gb) for gpu, gb in node.free_gpu_memory_gb.items())])
@@ -89,7 +98,7 @@ def _room(node: NodeStatus) -> str:
 
 def _facts(service: ServiceStatus) -> Rows:
     if service.release:
-        yield "model", f"{service.model} at {service.endpoint}/v1"
+        yield "model", f"{service.model_title} at {service.endpoint}/v1"
         if service.aliases:
             yield "aliases", ", ".join(service.aliases)
         yield "release", service.release
@@ -99,6 +108,8 @@ def _facts(service: ServiceStatus) -> Rows:
         yield "image", f"{service.image} ({service.image_digest[:19]})"
     for origin in service.origins:
         yield "source", origin.in_words()
+    for why in service.load.missing if service.load and service.state == "serving" else ():
+        yield "no load", why
 
 
 def _replicas(service: ServiceStatus) -> Rows:
@@ -110,6 +121,8 @@ def _replicas(service: ServiceStatus) -> Rows:
     for replica in service.replicas:
         if several:
             yield f"replica {replica.replica}", replica.state
+            if replica.load and (load := load_in_words(replica.load)):
+                yield "  load", load
         for rank in replica.ranks:
             role = ", new" if replica.next_release and rank.release == replica.next_release else ""
             which = f" (release {rank.release}{role})" if len(releases) > 1 and rank.release else ""

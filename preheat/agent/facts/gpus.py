@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import json
-import os
 import re
-import shutil
-import subprocess
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypedDict
 
 from preheat.agent.calls import Call, Failure, operation
 from preheat.agent.facts import kfd
+from preheat.agent.facts.gpu_tools import amd_report, dig, find_tool, in_bytes, nvidia_rows
 from preheat.agent.facts.network import text_of
 
-# Without persistence mode, each query first wakes every GPU.
-_TIMEOUT = 40
 # A processor's own graphics have less, and must not hide a broken NVIDIA driver.
 _INTEGRATED = 20 << 30
-_UNITS = {"B": 1, "KB": 1 << 10, "MB": 1 << 20, "GB": 1 << 30}
 
 
 class GpuProcess(TypedDict):
@@ -59,7 +53,7 @@ def read_gpus(root: str = "/") -> Usage:
 
 
 def _asked(vendor: str, read: Callable[[str], Usage]) -> Usage:
-    tool = _tool(f"{vendor}-smi")
+    tool = find_tool(f"{vendor}-smi")
     try:
         return {"gpu_vendor": vendor, **read(tool)} if tool else {}
     except Failure as failure:
@@ -76,13 +70,13 @@ def _from_the_kernel(root: str) -> Usage:
 
 def memory_in_use() -> int | None:
     """Bytes over all GPUs. None without a working tool, or where the GPU shares the CPU's memory."""
-    nvidia, amd = _tool("nvidia-smi"), _tool("amd-smi")
+    nvidia, amd = find_tool("nvidia-smi"), find_tool("amd-smi")
     used: list[int | None] = []
     with contextlib.suppress(Failure):
-        used += [_bytes(row[0]) for row in _rows(nvidia, "gpu", "memory.used")] if nvidia else []
+        used += [in_bytes(row[0]) for row in nvidia_rows(nvidia, "gpu", "memory.used")] if nvidia else []
     with contextlib.suppress(Failure):
-        cards = _report(amd, "metric", "-m") if amd and not used else []
-        used += [_bytes(_dig(gpu, "mem_usage", "used_vram")) for gpu in cards]
+        cards = amd_report(amd, "metric", "-m") if amd and not used else []
+        used += [in_bytes(dig(gpu, "mem_usage", "used_vram")) for gpu in cards]
     known = [size for size in used if size is not None]
     return sum(known) if known else None
 
@@ -98,55 +92,25 @@ def usage(call: Call, root: str = "/") -> Usage:
     return {**read_gpus(root), **host_memory(root)}
 
 
-def _tool(name: str) -> str | None:
-    """A login that runs no profile does not have ROCm on its PATH."""
-    return shutil.which(name, path=os.environ.get("PATH", os.defpath) + os.pathsep + "/opt/rocm/bin")
-
-
-def _output(*argv: str) -> str:
-    name = os.path.basename(argv[0])
-    try:
-        done = subprocess.run(argv, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT)
-    except subprocess.TimeoutExpired:
-        raise Failure(f"{name} gave no answer in {_TIMEOUT} s") from None
-    except OSError as error:
-        raise Failure(f"{name} cannot be run: {error.strerror}") from None
-    if done.returncode:
-        raise Failure(f"{name} failed: {' '.join((done.stdout + done.stderr).split())[:300]}")
-    return done.stdout
-
-
-def _bytes(size: Any) -> int | None:
-    """Both tools mean MiB by a bare number, and write N/A for what they do not know."""
-    text = f"{size.get('value')} {size.get('unit', '')}" if isinstance(size, dict) else str(size)
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMG]?B)?", text.replace("iB", "B").strip())
-    return int(float(match[1]) * _UNITS[match[2] or "MB"]) if match else None
-
-
-def _rows(tool: str, subject: str, *fields: str) -> list[list[str]]:
-    """Only the last field may hold a comma."""
-    text = _output(tool, f"--query-{subject}={','.join(fields)}", "--format=csv,noheader,nounits")
-    rows = [[cell.strip() for cell in line.split(",", len(fields) - 1)] for line in text.splitlines()]
-    return [row for row in rows if len(row) == len(fields)]
-
-
 def _nvidia(tool: str) -> Usage:
     with ThreadPoolExecutor() as pool:
         cards = pool.submit(
-            _rows, tool, "gpu", "uuid", "memory.total", "memory.used", "driver_version", "name"
+            nvidia_rows, tool, "gpu", "uuid", "memory.total", "memory.used", "driver_version", "name"
         )
-        users = pool.submit(_rows, tool, "compute-apps", "gpu_uuid", "pid", "used_memory", "process_name")
-        fabric = pool.submit(_rows, tool, "gpu", "uuid", "fabric.clusterUuid", "fabric.cliqueId")
+        users = pool.submit(
+            nvidia_rows, tool, "compute-apps", "gpu_uuid", "pid", "used_memory", "process_name"
+        )
+        fabric = pool.submit(nvidia_rows, tool, "gpu", "uuid", "fabric.clusterUuid", "fabric.cliqueId")
     # Older drivers do not know the fabric fields.
     cliques = {} if fabric.exception() else {row[0]: _clique(*row[1:]) for row in fabric.result()}
     gpus: list[Gpu] = [
         {
             "name": name,
-            "memory_bytes": _bytes(total),
-            "used_bytes": _bytes(used),
+            "memory_bytes": in_bytes(total),
+            "used_bytes": in_bytes(used),
             "clique": cliques.get(uuid),
             "processes": [
-                {"pid": int(pid), "name": command, "used_bytes": _bytes(held)}
+                {"pid": int(pid), "name": command, "used_bytes": in_bytes(held)}
                 for where, pid, held, command in users.result()
                 if where == uuid and pid.isdigit()
             ],
@@ -161,58 +125,39 @@ def _clique(domain: str, number: str) -> str:
     return f"{domain}.{number}" if number.isdigit() and domain.strip("0-") and "N/A" not in domain else ""
 
 
-def _report(tool: str, *words: str) -> list[Any]:
-    """ROCm 6 prints a list and ROCm 7 wraps it. Either may print a warning first."""
-    text = _output(tool, *words, "--json")
-    start = re.search(r"^\s*(\[\s*[{\]]|\{)", text, re.MULTILINE)
-    try:
-        document = json.JSONDecoder().raw_decode(text, start.start(1) if start else 0)[0]
-    except ValueError:
-        raise Failure(f"amd-smi did not print JSON: {' '.join(text.split())[:300]}") from None
-    gpus = document.get("gpu_data", [document]) if isinstance(document, dict) else document
-    return gpus if isinstance(gpus, list) else []
-
-
-def _dig(value: Any, *keys: str) -> Any:
-    """amd-smi puts a sentence in place of any table that it cannot fill."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
 def _amd(tool: str) -> Usage:
     with ThreadPoolExecutor() as pool:
         queries = (("static", "--asic", "--driver"), ("metric", "-m"), ("process",))
-        cards, metrics, users = pool.map(lambda words: _report(tool, *words), queries)
-    memory = {_dig(entry, "gpu"): _dig(entry, "mem_usage") for entry in metrics}
-    listed = {_dig(entry, "gpu"): _dig(entry, "process_list") for entry in users}
+        cards, metrics, users = pool.map(lambda words: amd_report(tool, *words), queries)
+    memory = {dig(entry, "gpu"): dig(entry, "mem_usage") for entry in metrics}
+    listed = {dig(entry, "gpu"): dig(entry, "process_list") for entry in users}
     gpus: list[Gpu] = [
         {
-            "name": _amd_name(_dig(card, "asic")),
-            "memory_bytes": _bytes(_dig(memory.get(_dig(card, "gpu")), "total_vram")),
-            "used_bytes": _bytes(_dig(memory.get(_dig(card, "gpu")), "used_vram")),
-            "processes": _amd_processes(listed.get(_dig(card, "gpu"))),
+            "name": _amd_name(dig(card, "asic")),
+            "memory_bytes": in_bytes(dig(memory.get(dig(card, "gpu")), "total_vram")),
+            "used_bytes": in_bytes(dig(memory.get(dig(card, "gpu")), "used_vram")),
+            "processes": _amd_processes(listed.get(dig(card, "gpu"))),
         }
         for card in cards
     ]
-    return {"gpus": gpus, "driver": next((_dig(card, "driver", "version") for card in cards), None)}
+    return {"gpus": gpus, "driver": next((dig(card, "driver", "version") for card in cards), None)}
 
 
 def _amd_name(asic: Any) -> str:
     """Where the driver's table lacks a GPU, only its PCI device id tells it from another."""
-    name, device = str(_dig(asic, "market_name") or "N/A"), str(_dig(asic, "device_id"))
+    name, device = str(dig(asic, "market_name") or "N/A"), str(dig(asic, "device_id"))
     nameless = name == "N/A" or "Radeon Graphics" in name
     return f"{name} ({device})" if nameless and device.startswith("0x") else name
 
 
 def _amd_processes(entries: Any) -> list[GpuProcess]:
-    described = [_dig(entry, "process_info") for entry in entries or ()]
+    described = [dig(entry, "process_info") for entry in entries or ()]
     return [
         {
             "pid": int(process["pid"]),
             "name": str(process.get("name", "")),
-            "used_bytes": _bytes(_dig(process, "memory_usage", "vram_mem")),
+            "used_bytes": in_bytes(dig(process, "memory_usage", "vram_mem")),
         }
         for process in described
-        if str(_dig(process, "pid")).isdigit()
+        if str(dig(process, "pid")).isdigit()
     ]

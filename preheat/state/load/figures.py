@@ -26,8 +26,12 @@ class Load(Record):
 
     running: int | None = None
     queued: int | None = None
+    held: int | None = None
+    """Requests that wait for it at the gateway. They are not among `queued`."""
     kv_cache_used: float | None = None
     """From 0 to 1, of the fullest cache."""
+    gpu_busy: float | None = None
+    """From 0 to 1, the mean over its GPUs. A neighbour's work on a shared GPU counts too."""
     window_s: float | None = None
     requests_per_s: float | None = None
     prompt_tokens_per_s: float | None = None

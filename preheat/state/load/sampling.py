@@ -40,6 +40,12 @@ def sample_engine(fleet: Fleet, plan: Plan) -> Sample:
     return Sample(fingerprint=plan.fingerprint, generates=plan.api.task == "generate", servers=tuple(servers))
 
 
+def unanswered(plan: Plan) -> Sample:
+    why = "/metrics did not answer in time"
+    servers = (ServerSample(rank=rank.label, role=rank.role, missing=why) for rank in plan.engine_servers)
+    return Sample(fingerprint=plan.fingerprint, servers=tuple(servers))
+
+
 def _sample_server(fleet: Fleet, plan: Plan, rank: RankSpec) -> ServerSample:
     meter = engine_or_defaults(plan.engine).meter
     if meter is None:

@@ -3,9 +3,10 @@
 from preheat.state.condition import Condition
 from preheat.state.status.cluster import Status, cluster_status
 from preheat.state.status.history import History, service_history
+from preheat.state.status.monitor import status_with_load
 from preheat.state.status.nodes import NodeStatus
 from preheat.state.status.replica import RankStatus, ReplicaStatus
-from preheat.state.status.service import ServiceStatus
+from preheat.state.status.service import ServiceStatus, places_in_words
 
 __all__ = [
     "Condition",
@@ -16,5 +17,7 @@ __all__ = [
     "ServiceStatus",
     "Status",
     "cluster_status",
+    "places_in_words",
     "service_history",
+    "status_with_load",
 ]

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
+from preheat.errors import PreheatError
+from preheat.gateway.address import gateway_url
 from preheat.gateway.leftover import leftover_warnings
 from preheat.gateway.status import GatewayStatus, gateway_status
 from preheat.nodes.fleet import Fleet, in_background, together
 from preheat.planning.names import slug
 from preheat.record import Record
+from preheat.state.node_view import NodeView
 from preheat.state.replicas import service_of, wanted_replicas
 from preheat.state.status.nodes import NodeStatus, node_status
 from preheat.state.status.replica import checked
 from preheat.state.status.search import SearchStatus, search_statuses
 from preheat.state.status.service import ServiceStatus, service_status, shown_replicas
+from preheat.state.status.troubles import troubles_of
 from preheat.state.survey import Survey, survey
 
 
@@ -25,15 +31,27 @@ class Status(Record):
     warnings: tuple[str, ...] = ()
     searches: tuple[SearchStatus, ...] = ()
     """The runs of `preheat tune` that have trials on the nodes."""
+    troubles: tuple[str, ...] = ()
+    """One line for each thing that should serve and does not."""
 
 
-def cluster_status(fleet: Fleet, only: str | None = None) -> Status:
-    return surveyed_status(fleet, only)[1]
+def cluster_status(fleet: Fleet, only: str | None = None, by_request: bool = False) -> Status:
+    """Without the load. `by_request` asks each engine for a reply, and not only for its health."""
+    return surveyed_status(fleet, only, by_request)[1]
 
 
-def surveyed_status(fleet: Fleet, only: str | None = None) -> tuple[Survey, Status]:
-    asked = in_background(lambda: gateway_status(fleet))
-    surveyed = survey(fleet, hurried=True)
+def surveyed_status(
+    fleet: Fleet,
+    only: str | None = None,
+    by_request: bool = False,
+    away: Mapping[str, PreheatError] | None = None,
+) -> tuple[Survey, Status]:
+    """The nodes that are known to be `away` are not asked."""
+    away = away or {}
+    asked = in_background(lambda: _gateway(fleet, away))
+    present = [name for name in fleet.cluster.node_names if name not in away] if away else None
+    absent = {name: NodeView(error=error) for name, error in away.items()}
+    surveyed = survey(fleet, present, hurried=True, earlier=absent)
     names = shown_services(surveyed, only)
     nodes = in_background(
         lambda: together(fleet.cluster.node_names, lambda name: node_status(fleet, surveyed, name))
@@ -41,24 +59,34 @@ def surveyed_status(fleet: Fleet, only: str | None = None) -> tuple[Survey, Stat
 
     def service(name: str) -> ServiceStatus:
         replicas = shown_replicas(surveyed, name)
-        found = together(replicas.values(), lambda each: checked(fleet, surveyed, each))
+        found = together(replicas.values(), lambda each: checked(fleet, surveyed, each, by_request))
         gateway = asked.result()
         return service_status(
             surveyed, dict(zip(replicas, found, strict=True)), gateway.url if gateway else None
         )
 
     services = tuple(together(names, service))
+    every_node = tuple(nodes.result())
     return surveyed, Status(
         cluster=fleet.cluster.name,
         gateway=asked.result(),
         services=services,
-        nodes=tuple(nodes.result()),
+        nodes=every_node,
         locks={
             name: str(holder) for name, holder in surveyed.holders.items() if only is None or name in names
         },
         warnings=tuple(leftover_warnings(fleet, surveyed.unreachable)),
         searches=tuple(each for each in search_statuses(surveyed) if only in (None, each.service)),
+        troubles=tuple(troubles_of(services, every_node, asked.result())),
     )
+
+
+def _gateway(fleet: Fleet, away: Mapping[str, PreheatError]) -> GatewayStatus | None:
+    gateway, node = fleet.cluster.gateway, fleet.cluster.gateway_node
+    if not (gateway and node and node in away):
+        return gateway_status(fleet)
+    url, problems = str(gateway_url(fleet)), (str(away[node]),)
+    return GatewayStatus(url=url, node=node, state="unreachable", open=gateway.open, problems=problems)
 
 
 def shown_services(surveyed: Survey, only: str | None = None) -> list[str]:

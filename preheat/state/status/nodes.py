@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from preheat.errors import PreheatError
+from preheat.nodes.activity import GpuUse, HostUse
 from preheat.nodes.facts import gpu_usage
 from preheat.nodes.fleet import Fleet
 from preheat.planning.allocation import Share
@@ -26,6 +27,11 @@ class NodeStatus(Record):
     """On shared nodes: those of which no service takes any part."""
     free_gpu_memory_gb: dict[int, float] = {}  # noqa: RUF012
     """What is left of each GPU that is shared by parts."""
+    drained: bool = False
+    host: HostUse | None = None
+    """This and `gpus` are read only with the load."""
+    gpus: tuple[GpuUse, ...] = ()
+    gpu_error: str | None = None
 
 
 def node_status(fleet: Fleet, surveyed: Survey, name: str) -> NodeStatus:
@@ -41,6 +47,7 @@ def node_status(fleet: Fleet, surveyed: Survey, name: str) -> NodeStatus:
         error=error.message if error else None,
         hint=error.hint if error else None,
         locked_by=str(surveyed.leases[name]) if name in surveyed.leases else None,
+        drained=name in surveyed.drained,
         hardware=fleet.cluster.node(name).hardware,
         free_gpus=None if gpus is None else tuple(gpu for gpu, parts in on_each.items() if not parts),
         free_gpu_memory_gb={

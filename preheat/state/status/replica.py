@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
+from shlex import quote
 from typing import Literal
 from urllib.parse import urlsplit
 
+from preheat.errors import NodeUnreachable, Refused
 from preheat.nodes.fleet import Fleet
 from preheat.planning.allocation import allocation_of
 from preheat.record import Record
 from preheat.spec.recipe import MOST_REPLICAS
 from preheat.state.condition import Assessment, Condition, Rank, assess, ranks_of
+from preheat.state.load import Load
 from preheat.state.records import Release
+from preheat.state.release_secrets import hide_secrets
 from preheat.state.replicas import replica_names, replicas_of, service_of, wanted_replicas
 from preheat.state.serving import Effort, is_serving
 from preheat.state.survey import Survey
@@ -48,6 +53,7 @@ class ReplicaStatus(Record):
     """The one that boots beside it."""
     engine_endpoint: str | None = None
     ranks: tuple[RankStatus, ...] = ()
+    load: Load | None = None
 
 
 def numbered(surveyed: Survey, service: str) -> dict[int, str]:
@@ -57,8 +63,14 @@ def numbered(surveyed: Survey, service: str) -> dict[int, str]:
     return {k: name for k, name in enumerate(replica_names(service, MOST_REPLICAS), 1) if name in known}
 
 
-def checked(fleet: Fleet, surveyed: Survey, name: str) -> Assessment:
+def checked(fleet: Fleet, surveyed: Survey, name: str, by_request: bool = False) -> Assessment:
     """As `assess`, but a release that serves through a switch is asked too."""
+    # A request would count as other clients' traffic in a run's benchmark.
+    if by_request and not surveyed.holder_of(service_of(surveyed, name)) and not surveyed.state(name).beside:
+        hide_secrets(surveyed.state(name), fleet.secrets)
+        # Without the service's key, or the node, only the health route can be asked.
+        with suppress(Refused, NodeUnreachable):
+            return assess(fleet, surveyed, name, Effort.PATIENT)
     found = assess(fleet, surveyed, name, Effort.HEALTH)
     if (old := found.state.beside) and surveyed.runs(old):
         return replace(found, liveness=is_serving(fleet, old.plan, Effort.HEALTH))
@@ -73,7 +85,7 @@ def replica_status(surveyed: Survey, number: int, found: Assessment) -> ReplicaS
     return ReplicaStatus(
         replica=number,
         state=found.condition.value,
-        detail=_detail(found, serving),
+        detail=_detail(found, serving, service_of(surveyed, state.service)),
         serving=serving,
         release=release.id if release else None,
         next_release=coming.id if coming else None,
@@ -82,12 +94,12 @@ def replica_status(surveyed: Survey, number: int, found: Assessment) -> ReplicaS
     )
 
 
-def _detail(found: Assessment, serving: bool) -> str | None:
-    old = found.state.beside
+def _detail(found: Assessment, serving: bool, service: str) -> str | None:
+    old, interrupted = found.state.beside, found.condition is Condition.INTERRUPTED
     parts = [
         found.reason,
         f"release {old.id} {'serves' if serving else 'does not serve'} meanwhile" if old else None,
-        "`preheat start` finishes or undoes it" if found.condition is Condition.INTERRUPTED else None,
+        f"`preheat start {quote(service)}` finishes or undoes it" if interrupted else None,
     ]
     return "; ".join(filter(None, parts)) or None
 
