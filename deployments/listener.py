@@ -1,4 +1,4 @@
-"""The webhook receiver's socket, token and thread."""
+"""The sockets and threads of `serve`'s HTTP servers, and the webhook's token."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import uvicorn
+from fastapi import FastAPI
 
 from preheat.deployments.hints import Hints
 from preheat.deployments.webhook import Watched, receiver
+from preheat.engines.protocol import authority
 from preheat.errors import InputError, Refused
 from preheat.server.api import Server
 from preheat.spec.home import preheat_home
@@ -28,23 +30,33 @@ class Listener:
 
     def __init__(self, settings: Webhook) -> None:
         self._token, self.token_source = _token()
-        six = ":" in settings.host
-        self.url = f"http://{f'[{settings.host}]' if six else settings.host}:{settings.port}/hooks"
-        try:
-            family = socket.AF_INET6 if six else socket.AF_INET
-            self._socket = socket.create_server((settings.host, settings.port), family=family)
-        except OSError as error:
-            raise Refused(
-                f"the webhook cannot listen at {self.url}: {os.strerror(error.errno or 0)}",
-                hint="Change [webhook] in the serve file, or end the `preheat serve` that has the port.",
-            ) from None
+        self.url = http_url(settings.host, settings.port) + "/hooks"
+        self._socket = listen(
+            settings.host, settings.port, f"the webhook cannot listen at {self.url}", "webhook"
+        )
 
     def start(self, server: Server, watched: Sequence[Watched]) -> None:
-        app = receiver(self._token, watched, Hints(server).add)
-        # No access log: some registries can send the token only in the address.
-        config = uvicorn.Config(app, log_config=None, access_log=False, limit_concurrency=_MOST_CONNECTIONS)
-        run = uvicorn.Server(config).run
-        threading.Thread(target=run, args=([self._socket],), name="webhook", daemon=True).start()
+        serve_in_background(receiver(self._token, watched, Hints(server).add), self._socket, "webhook")
+
+
+def http_url(host: str, port: int) -> str:
+    return f"http://{authority(host, port)}"
+
+
+def listen(host: str, port: int, refusal: str, table: str) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise Refused(
+            f"{refusal}: {os.strerror(error.errno or 0)}",
+            hint=f"Change [{table}] in the serve file, or end the `preheat serve` that has the port.",
+        ) from None
+
+
+def serve_in_background(app: FastAPI, listening: socket.socket, name: str) -> None:
+    # No access log: some registries can send the token only in the address.
+    config = uvicorn.Config(app, log_config=None, access_log=False, limit_concurrency=_MOST_CONNECTIONS)
+    threading.Thread(target=uvicorn.Server(config).run, args=([listening],), name=name, daemon=True).start()
 
 
 def _token() -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import signal
 import threading
 import time
@@ -11,9 +12,11 @@ from pathlib import Path
 from urllib.parse import quote
 
 from preheat.blocks.saving import register_blocks, save_if_file_changed
+from preheat.blocks.upgrading import upgrade_blocks
 from preheat.deployments.choices import choices_of
 from preheat.deployments.definitions import definitions
 from preheat.deployments.listener import Listener
+from preheat.deployments.monitoring.exporter import Exporter
 from preheat.deployments.notifications import notifications
 from preheat.deployments.outages import ServerWatch
 from preheat.deployments.registration import Registered, clear_backlog, register, retire_others, trigger_of
@@ -36,6 +39,7 @@ def keep_serving(server: Server, given: ServeFile | None, path: Path, say: Say) 
     services = listed_services(config, path)
     _check_pool(server, config)
     listener = Listener(config.webhook) if config.webhook else None
+    exporter = Exporter(config.metrics, services, path, say) if config.metrics else None
     watched: list[Watched] = []
 
     def set_up() -> list[Registered]:
@@ -51,12 +55,17 @@ def keep_serving(server: Server, given: ServeFile | None, path: Path, say: Say) 
     if listener:
         listener.start(server, watched)
         say(f"The webhook listens at {listener.url}. Its token is in {listener.token_source}.")
+    if exporter:
+        exporter.start()
+        say(f"Prometheus can scrape {exporter.url}.")
     threading.Thread(target=_refresh_forms, args=(server, config, services), daemon=True).start()
     ready = f"Serving {len(watch.deployments)} deployments at {server.ui_url}/deployments"
     if config.work_pool:
         _idle(watch, lambda: say(f"{ready}. The workers of the pool {config.work_pool} execute their runs."))
     else:
         _execute(server, watch, config.run_limit, lambda: say(ready))
+    if exporter:
+        exporter.close()
     if watch.failure:
         raise watch.failure
 
@@ -71,7 +80,10 @@ def _register(
         if save_if_file_changed(name, cluster):
             say(f"Stored the cluster block {name}")
     choices = choices_of(server, services)
-    deployments = [register(server, config, each, choices) for each in definitions(config, services)]
+    clusters = [each.cluster.name for each in services]
+    deployments = [
+        register(server, config, each, choices, clusters) for each in definitions(config, services)
+    ]
     for deployment in deployments:
         full_name = f"{deployment.definition.flow_name}/{deployment.definition.name}"
         clear_backlog(server, deployment)
@@ -89,7 +101,7 @@ def _check_pool(server: Server, config: ServeFile) -> None:
     if config.work_pool and not server.request("GET", f"/work_pools/{quote(config.work_pool, safe='')}"):
         raise InputError(
             f"work_pool: the server has no pool called {config.work_pool}",
-            hint="Make it with `prefect work-pool create --type process NAME`.",
+            hint=f"Make it with `prefect work-pool create --type process {shlex.quote(config.work_pool)}`.",
         )
 
 
@@ -99,9 +111,11 @@ def _refresh_forms(server: Server, config: ServeFile, services: Sequence[Listed]
     while True:
         time.sleep(_REFRESH_S)
         with suppress(PreheatError):
+            upgrade_blocks(server)
+        with suppress(PreheatError):
             choices = choices_of(server, services)
             for definition in definitions(config, ()) if choices != offered else ():
-                register(server, config, definition, choices)
+                register(server, config, definition, choices, [each.cluster.name for each in services])
             offered = choices
 
 

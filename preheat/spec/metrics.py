@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from preheat.spec.table import Table
-from preheat.spec.values import Address, Port
+from preheat.spec.values import Address, Line, Port
 
 
 class Metrics(Table):
@@ -13,3 +13,5 @@ class Metrics(Table):
     """The address to listen on. Anyone who can reach it can read the figures."""
     port: Port = 4211
     """The port to listen on."""
+    clusters: tuple[Line, ...] = ()
+    """More clusters to report on, besides those of the listed services: files, blocks' names or `local`."""

@@ -1,0 +1,1 @@
+"""What `serve` gives Prometheus, with a Grafana dashboard and alert rules for it."""
