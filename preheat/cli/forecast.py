@@ -17,7 +17,7 @@ from preheat.preflight.preview import Preview
 from preheat.progress import unreported
 from preheat.rollout.admission import refuse_dropping_the_key, refuse_rejected, refuse_taken_names
 from preheat.rollout.change import lost_names
-from preheat.rollout.foresight import lagging_replicas, order_for
+from preheat.rollout.foresight import interrupted_action, lagging_replicas, order_for
 from preheat.spec.cluster import Cluster
 from preheat.state.replicas import wanted_replicas
 
@@ -44,16 +44,12 @@ def foreseen(fleet: Fleet, draft: Preview) -> tuple[Plan, Forecast]:
         forced=draft.request.force,
         lagging=lagging_replicas(draft),
         place=place_in_words(draft.allocation),
-        interrupted=state.journal.action if state.journal and not _is_busy(draft) else None,
+        interrupted=interrupted_action(draft),
         refused=bool(draft.plan.blockers) or any(each.startswith(_REFUSAL) for each in warnings),
     )
     url = gateway_url(fleet)
     forecast = Forecast(recipe.replicas, recipe.aliases, url, order, tuple(others), changed, effect)
     return draft.plan.with_key_hash(None).model_copy(update={"warnings": warnings}), forecast
-
-
-def _is_busy(draft: Preview) -> bool:
-    return draft.surveyed.holder_of(draft.request.name) is not None
 
 
 def _refusals(draft: Preview) -> Iterator[str]:

@@ -144,10 +144,10 @@ class PlanView:
         key = f", with the key in {api.key_secret}" if api.key_secret else ""
         if gateway:
             also = f" (also {', '.join(aliases)})" if aliases else ""
-            yield "endpoint", f"{gateway}, model {api.model}{also}"
+            yield "endpoint", f"{gateway}, model {self.plan.model_title}{also}"
             yield "", f"that is the gateway, and the engine is at {api.endpoint}{key}"
         else:
-            yield "endpoint", f"{api.endpoint}, model {api.model}{key}"
+            yield "endpoint", f"{api.endpoint}, model {self.plan.model_title}{key}"
 
     def _rollout(self) -> Iterator[tuple[str, str]]:
         forecast = self.forecast

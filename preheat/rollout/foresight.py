@@ -8,6 +8,7 @@ from preheat.nodes.fleet import Fleet
 from preheat.placement.likely import at_rest
 from preheat.preflight.preview import Preview
 from preheat.rollout.order import beside
+from preheat.state.records import Action
 from preheat.state.replicas import replica_names
 from preheat.state.serving import Effort, is_serving
 
@@ -28,6 +29,12 @@ def order_for(fleet: Fleet, draft: Preview) -> Order:
     if room := beside(fleet, surveyed, request, draft.allocation):
         draft.move_to(room)
     return "beside" if room else "stop_first"
+
+
+def interrupted_action(draft: Preview) -> Action | None:
+    """Of a run that was cut short, and that a deploy would settle first."""
+    journal = draft.surveyed.state(draft.request.name).journal
+    return journal.action if journal and not draft.surveyed.holder_of(draft.request.name) else None
 
 
 def lagging_replicas(draft: Preview) -> tuple[int, ...]:
