@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from prefect.artifacts import create_image_artifact, create_table_artifact
+from prefect.artifacts import create_image_artifact
 
 from preheat.bench.records import Result
-from preheat.bench.tables import points_grid
 from preheat.gates.benchmark.on_request import earlier_results, measure_release, measure_url
 from preheat.progress import Progress, Report
 from preheat.spec.gates import Benchmark
 from preheat.state.benchmarks import trend_of
 from preheat.state.records import Release
+from preheat.tasks.benchmark_page import Charts, benchmark_page, description
 from preheat.tasks.defining import stage_task
-from preheat.tasks.publishing import artifact_key
+from preheat.tasks.publishing import artifact_key, publish_markdown
 from preheat.tasks.run import Run
 
 _STAGE = "benchmark"
@@ -38,22 +38,24 @@ def measure_address(run: Run, url: str, model: str | None, settings: Benchmark) 
 
 
 def publish_result(result: Result, earlier: Sequence[Result], report: Report) -> None:
-    """Descriptions are markdown, so they hold no text of the user's."""
     key = artifact_key("benchmark", result.subject.service or "url")
     try:
-        grid, trend = points_grid(result), trend_of(earlier, result)
-        rows = [dict(zip(grid.heads, row, strict=True)) for row in grid.rows]
-        outcome = result.verdict.outcome if result.verdict else "on request"
-        create_table_artifact(rows, key, f"Benchmark: {outcome}, with the {result.settings.dataset} dataset")
-        # One point is no curve, and the plotting library takes a second to load.
-        if len(result.points) > 1 or len(trend) > 1:
-            from preheat.bench.charts import data_url, latency_chart, trend_chart
-
-            create_image_artifact(
-                data_url(latency_chart({"": result})), f"{key}-latency", "Throughput against latency"
-            )
-            if len(trend) > 1:
-                create_image_artifact(data_url(trend_chart(trend)), f"{key}-trend", "Throughput by release")
+        charts = _charts(result, trend_of(earlier, result))
+        publish_markdown(key, description(result), benchmark_page(result, charts))
+        for kind, (title, url) in charts.items():
+            create_image_artifact(url, f"{key}-{kind}", title)
     except Exception as error:
         # A chart is never worth a rollback.
         report(Progress(f"the benchmark's artifacts were not published: {error!r}", warning=True))
+
+
+def _charts(result: Result, trend: Sequence[Result]) -> Charts:
+    # One point is no curve, and the plotting library takes a second to load.
+    if len(result.points) < 2 and len(trend) < 2:
+        return {}
+    from preheat.bench.charts import NARROW, data_url, latency_chart, trend_chart
+
+    charts = {"latency": ("Throughput against latency", data_url(latency_chart({"": result}, NARROW)))}
+    if len(trend) > 1:
+        charts["trend"] = ("Throughput by release", data_url(trend_chart(trend, NARROW)))
+    return charts

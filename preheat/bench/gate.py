@@ -16,7 +16,7 @@ _NAMES = {
     "output_tokens_per_s": ("output throughput", "tokens/s"),
     "requests_per_s": ("throughput", "requests/s"),
     "goodput_per_s": ("goodput", "requests/s"),
-    "ttft_ms": ("median TTFT", "ms"),
+    "ttft_ms": ("median {ttft}", "ms"),
     "tpot_ms": ("median TPOT", "ms"),
 }
 
@@ -89,6 +89,11 @@ def figure(point: Point, metric: str) -> float | None:
     return value
 
 
+def _named(metric: str, point: Point) -> tuple[str, str]:
+    name, unit = _NAMES[metric]
+    return name.format(ttft=point.ttft_name), unit
+
+
 def _is_worse(metric: str, value: float, limit: float) -> bool:
     return value > limit if metric.endswith("_ms") else value < limit
 
@@ -96,7 +101,8 @@ def _is_worse(metric: str, value: float, limit: float) -> bool:
 def _below_floor(point: Point, floor: Floor) -> Iterator[Breach]:
     if floor.concurrency not in (None, point.concurrency):
         return
-    for metric, (name, unit) in _NAMES.items():
+    for metric in _NAMES:
+        name, unit = _named(metric, point)
         value, limit = figure(point, metric), getattr(floor, metric, None)
         if value is not None and limit and _is_worse(metric, value, limit):
             message = f"{name} is {value:,.1f} {unit} at {point.label}, and the recipe's limit is {limit:,g}"
@@ -111,7 +117,7 @@ def _regressions(point: Point, before: Point, allowed: float) -> Iterator[Breach
             continue
         limit = previous / (1 - allowed) if metric.endswith("_ms") else previous * (1 - allowed)
         if _is_worse(metric, value, limit):
-            name, unit = _NAMES[metric]
+            name, unit = _named(metric, point)
             message = (
                 f"{name} went from {previous:,.1f} to {value:,.1f} {unit} "
                 f"({value / previous - 1:+.0%}) at {point.label}"

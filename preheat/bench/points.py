@@ -51,6 +51,15 @@ def point_of(shape: LoadShape, load: Load, limits: Goodput, *, other_clients: bo
     )
 
 
+def why_saturated(client: ClientCost) -> str:
+    if client.cpu_share > _BUSY_CORE:
+        return f"the load generator was saturated, at {client.cpu_share:.0%} of a core"
+    return (
+        f"the load generator ran {client.lag_ms:.0f} ms late on average without filling a core, "
+        "which points to other work on its machine"
+    )
+
+
 def _is_saturated(client: ClientCost, e2e: Spread) -> bool:
     if e2e.mean is None:
         return False

@@ -68,6 +68,15 @@ class Point(LoadShape):
     """The load generator could not keep up, so the server may be faster than this."""
     other_clients: bool = False
 
+    @property
+    def pools(self) -> bool:
+        """An embedder or a reranker answers all at once, so its `ttft_ms` is the time to the whole reply."""
+        return bool(self.completed and not self.output_tokens)
+
+    @property
+    def ttft_name(self) -> str:
+        return "latency" if self.pools else "TTFT"
+
 
 class Subject(Record):
     """What was measured. A bare URL has only a model."""
@@ -95,6 +104,11 @@ class Subject(Record):
     @property
     def name(self) -> str:
         return f"{self.service}@{self.release}" if self.release else self.service or self.url or self.model
+
+    @property
+    def image_tag(self) -> str | None:
+        name = (self.image or "").partition("@")[0].rpartition("/")[2]
+        return name.partition(":")[2] or None
 
 
 class Breach(Record):
@@ -130,6 +144,10 @@ class Result(Record):
     @property
     def completed(self) -> int:
         return sum(point.completed for point in self.points)
+
+    @property
+    def pools(self) -> bool:
+        return bool(self.completed) and all(point.pools for point in self.points if point.completed)
 
     @property
     def disturbed(self) -> bool:

@@ -8,18 +8,21 @@ from preheat.bench.charts import data_url, latency_chart, trend_chart
 from preheat.bench.comparison import Comparison, settings_of
 from preheat.bench.page import page, table, text, warnings
 from preheat.bench.records import Result
-from preheat.bench.tables import Grid, changes_grid, differences_grid, points_grid, sides_grid, trend_grid
-
-_KEY = (
-    "TTFT is the time to the first token, TPOT the time for each later one, and ITL the gap between chunks. "
-    "Failed requests take no part in any time or rate."
+from preheat.bench.tables import (
+    Grid,
+    changes_grid,
+    differences_grid,
+    key_of,
+    points_grid,
+    sides_grid,
+    trend_grid,
 )
 
 
 def result_report(result: Result, trend: Sequence[Result] = ()) -> str:
     name = result.subject.name
     parts = [*warnings(result.warnings), *_latency({name: result}), *_figures(result), *_trend(trend)]
-    return page(f"Benchmark of {name}", [*parts, text("p", _KEY)])
+    return page(f"Benchmark of {name}", [*parts, text("p", key_of(result))])
 
 
 def comparison_report(comparison: Comparison, trend: Sequence[Result] = (), more: Iterable[str] = ()) -> str:
@@ -34,7 +37,7 @@ def comparison_report(comparison: Comparison, trend: Sequence[Result] = (), more
     parts += [*more, *_trend(trend)]
     for side, result in sides.items():
         parts += [text("h2", f"{side}: {result.subject.name}"), *_figures(result)]
-    return page("Benchmark comparison", [*parts, text("p", _KEY)])
+    return page("Benchmark comparison", [*parts, text("p", key_of(*sides.values()))])
 
 
 def _latency(results: Mapping[str, Result]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from preheat.bench.dialect import Dialect, dialect_of
 from preheat.bench.endpoint import Endpoint
 from preheat.bench.engine_tool import EngineTool
 from preheat.bench.load import Load, send_load
-from preheat.bench.points import point_of
+from preheat.bench.points import point_of, why_saturated
 from preheat.bench.records import LoadShape, Point, Result, Subject
 from preheat.bench.text import text_dialect_of
 from preheat.bench.traffic import Traffic, at_rest, others_between
@@ -126,10 +126,7 @@ class Sweep:
         if point.other_clients:
             yield "other clients were using the server"
         if point.saturated and point.client:
-            yield (
-                f"the load generator was saturated ({point.client.cpu_share:.0%} of a core, timers "
-                f"{point.client.lag_ms:.0f} ms late), so the server may be faster than this"
-            )
+            yield f"{why_saturated(point.client)}; the server may be faster than this"
         if load.uncounted:
             yield "the server sent no usage, so each chunk counts as one token"
         elif point.completed and self.settings.range_ratio == 1 and self.endpoint.task == "generate":

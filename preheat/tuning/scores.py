@@ -78,7 +78,8 @@ def over_limit(point: Point, limits: Goodput) -> str | None:
     for metric, name in TIMES.items():
         limit, time = getattr(limits, metric), getattr(point, metric).p90
         if limit and time and time > limit:
-            return f"p90 {name} is {time:,.0f} ms at {point.label}, and the limit is {limit:,g}"
+            called = point.ttft_name if metric == "ttft_ms" else name
+            return f"p90 {called} is {time:,.0f} ms at {point.label}, and the limit is {limit:,g}"
     return None
 
 

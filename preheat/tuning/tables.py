@@ -16,10 +16,12 @@ _LONGEST_LABEL, _LONGEST_FAULT = 200, 500
 def intent(search: Search, pools: bool = False) -> list[str]:
     """What will be tried and how it is judged. `pools` tells of an embedder before any trial shows it."""
     workload, count = search.workload, search.combinations
-    output = f"{_listed(workload.output_len)} out, " if generates(search) and not pools else ""
+    pools = pools or not generates(search)
+    output = "" if pools else f"{_listed(workload.output_len)} out, "
+    times = TIMES | ({"ttft_ms": "latency"} if pools else {})
     limits = [
         f"{name} of at most {limit:,g} ms"
-        for metric, name in TIMES.items()
+        for metric, name in times.items()
         if (limit := getattr(workload.goodput, metric))
     ]
     most = search.most_trials

@@ -43,7 +43,8 @@ class Judgement(Record):
         rate = best.output_tokens_per_s or best.requests_per_s
         return (
             f"{number(rate)} {'tokens' if best.output_tokens else 'requests'}/s at concurrency "
-            f"{best.concurrency}, median TTFT {number(best.ttft_ms.p50)} ms ({self.verdict.outcome})"
+            f"{best.concurrency}, median {best.ttft_name} {number(best.ttft_ms.p50)} ms "
+            f"({self.verdict.outcome})"
         )
 
 

@@ -51,7 +51,7 @@ def warm_up(
 ) -> WarmupResult:
     """Raises GateFailed for an error or a bad answer, and TransientFault for a timeout."""
     endpoint, settings = Endpoint.of(node, plan), plan.warmup
-    report(Progress("waiting for the first completion"))
+    report(Progress("waiting for the first reply"))
     endpoint.require(smallest_request(endpoint, settings.request_timeout), "the first request")
     on_first_completion()
     if refused := " and ".join(sorted(endpoint.refused_fields)):
