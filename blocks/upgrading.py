@@ -12,6 +12,7 @@ from preheat.blocks.cluster import ClusterBlock
 from preheat.blocks.credentials import CredentialsBlock
 from preheat.blocks.form import is_from_a_later_release
 from preheat.blocks.rules import Schema, with_rules
+from preheat.errors import Refused
 from preheat.server.api import Server
 from preheat.server.block_data import Data, cluster_data, credentials_data, secret_rows
 
@@ -25,8 +26,8 @@ def upgrade_blocks(server: Server) -> list[str]:
     changed = []
     for kind, upgraded in kinds.items():
         for document in _documents(server, kind):
-            # What no form can hold stays as it is, for the run that reads it to explain.
-            with suppress(ValueError):
+            # One that no form can hold, or that the server will not take, is still read as it is.
+            with suppress(ValueError, Refused):
                 if _move(server, kind, document, *upgraded(document["data"])):
                     changed.append(document["name"])
     return changed

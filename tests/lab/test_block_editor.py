@@ -16,7 +16,7 @@ from tests.upgrade.stored_blocks import CLUSTER, CREDENTIALS, shown, store_as
 def page(prefect_server, name, unavailable):
     """After `name`: while Playwright's event loop runs, Prefect's methods return coroutines."""
     if not (shutil.which("chromium") and find_spec("playwright")):
-        unavailable("the browser tests need chromium and playwright")
+        unavailable("it needs chromium and playwright")
     with browser.signed_in(prefect_server, viewport={"width": 1280, "height": 1000}) as page:
         yield page
 
