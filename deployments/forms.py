@@ -11,6 +11,14 @@ from prefect.utilities.callables import parameter_schema
 from preheat.blocks.form import SCALARS, with_plain_fields
 
 _FOR_AUTOMATION = ("seen", "only", "outage", "because", "replica")
+_TITLES = {
+    "to": "To release",
+    "url": "URL",
+    "input_len": "Input length",
+    "output_len": "Output length",
+    "prefix_len": "Prefix length",
+    "timezone": "Time zone",
+}
 
 Choices = Mapping[str, Sequence[str]]
 """What to offer, by parameter name."""
@@ -23,7 +31,7 @@ def form_of(flow: Flow[..., Any], choices: Choices) -> dict[str, Any]:
     # They describe a recipe that `--detach` sends whole, which no one would type.
     schema.pop("definitions", None)
     for name, field in schema["properties"].items():
-        field["title"] = name.replace("_", " ").capitalize()
+        field["title"] = _TITLES.get(name, name.replace("_", " ").capitalize())
         if name in choices:
             schema["properties"][name] = _dropdown(field, choices[name])
     return schema

@@ -9,6 +9,7 @@ pull: []
 definitions:
   on-the-pool: &on-the-pool
     name: preheat
+    tags: [preheat]
     work_pool:
       name: preheat
       job_variables:
@@ -41,3 +42,13 @@ deployments:
     entrypoint: preheat.flows.watch.watch
   - <<: *on-the-pool
     entrypoint: preheat.flows.supervise.supervise
+  - <<: *on-the-pool
+    entrypoint: preheat.flows.status.status
+  - <<: *on-the-pool
+    entrypoint: preheat.flows.apply.apply
+  - <<: *on-the-pool
+    entrypoint: preheat.flows.remove.remove
+  - <<: *on-the-pool
+    entrypoint: preheat.flows.drain.drain
+  - <<: *on-the-pool
+    entrypoint: preheat.flows.resume.resume

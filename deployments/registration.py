@@ -13,7 +13,7 @@ from preheat.deployments.definitions import Definition
 from preheat.deployments.detach import HOST_LABEL
 from preheat.deployments.forms import Choices, form_of
 from preheat.server.api import Server
-from preheat.server.automations import Automation, on_each_event
+from preheat.server.automations import TAG, Automation, on_each_event
 from preheat.server.overviews import overview_url
 from preheat.server.runs import FORMS, due_runs, has_active_run
 from preheat.spec.serve_file import ServeFile
@@ -97,7 +97,7 @@ def _body(config: ServeFile, definition: Definition, choices: Choices) -> dict[s
         "name": definition.name,
         "description": (definition.flow.description or "").partition("Args:")[0].strip(),
         "entrypoint": definition.entrypoint,
-        "tags": sorted({*filter(None, (definition.cluster, definition.service))}),
+        "tags": sorted({TAG, *filter(None, (definition.cluster, definition.service))}),
         "labels": labels | ({} if config.work_pool else {HOST_LABEL: socket.gethostname()}),
         "parameters": {name: value for name, value in definition.parameters.items() if value is not None},
         "parameter_openapi_schema": form_of(definition.flow, choices),

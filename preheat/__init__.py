@@ -11,12 +11,16 @@ from preheat.spec import vocabulary
 
 if TYPE_CHECKING:
     from preheat.errors import InputError, PreheatError, Refused
+    from preheat.flows.apply import apply
     from preheat.flows.benchmark import benchmark
     from preheat.flows.deploy import deploy
+    from preheat.flows.drain import drain
     from preheat.flows.evaluate import evaluate
     from preheat.flows.prefetch import prefetch
     from preheat.flows.prune import prune
     from preheat.flows.redeploy import redeploy
+    from preheat.flows.remove import remove
+    from preheat.flows.resume import resume
     from preheat.flows.rollback import rollback
     from preheat.flows.start import start
     from preheat.flows.stop import stop
@@ -60,8 +64,10 @@ __all__ = [
     "Status",
     "Tuned",
     "add_key",
+    "apply",
     "benchmark",
     "deploy",
+    "drain",
     "evaluate",
     "gateway_status",
     "history",
@@ -72,6 +78,8 @@ __all__ = [
     "prefetch",
     "prune",
     "redeploy",
+    "remove",
+    "resume",
     "revoke_key",
     "rollback",
     "start",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from prefect import State
@@ -9,12 +10,14 @@ from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 
 from preheat.bench.records import Result
-from preheat.errors import PreheatError
-from preheat.rollout.outcome import Outcome, RunFailed
+from preheat.blocks.lookup import find_cluster, find_secrets
+from preheat.errors import NodeUnreachable, PreheatError
+from preheat.nodes.fleet import Fleet
+from preheat.rollout.outcome import Failure, Outcome, RunFailed
 from preheat.state.status import Status
-from preheat.tasks.closing import account_given
+from preheat.tasks.closing import account_given, account_of
 from preheat.tasks.form_words import for_its_reader
-from preheat.tasks.naming import subject_of, tag_of
+from preheat.tasks.naming import is_from_a_form, subject_of, tag_of, tag_run
 from preheat.tasks.overview import health_in_words
 from preheat.tasks.publishing import publish_account
 from preheat.tasks.summary import Account
@@ -36,18 +39,28 @@ def ended_with(result: object) -> State[Any]:
 
 def ended_by(error: PreheatError) -> State[Any]:
     """The caller still gets `error` raised. One that no run has told of yet is told of here."""
-    outcome = Outcome.of_error(error)
-    if not isinstance(error, RunFailed) and outcome.error:
-        given = flow_run.parameters
-        outcome = outcome.model_copy(
-            update={
-                "service": subject_of(given) or None,
-                "cluster": given.get("cluster"),
-                "error": outcome.error.reworded(for_its_reader),
-            }
-        )
-        publish_account(Account(outcome))
-    return Failed(name=_name(outcome), message=account_given(outcome).message, data=error)
+    if isinstance(error, RunFailed):
+        account = account_given(error.outcome)
+    else:
+        account = _account_of_error(error)
+        publish_account(account)
+    return Failed(name=_name(account.outcome), message=account.message, data=error)
+
+
+def _account_of_error(error: PreheatError) -> Account:
+    given = flow_run.parameters
+    cluster, credentials = ((given.get(name) or "").strip() or None for name in ("cluster", "credentials"))
+    failure = Failure.of(error).reworded(for_its_reader)
+    outcome = Outcome.of_error(error).model_copy(
+        update={"service": subject_of(given) or None, "cluster": cluster, "error": failure}
+    )
+    if cluster and is_from_a_form() and not isinstance(error, NodeUnreachable):
+        with suppress(PreheatError):
+            found = find_cluster(cluster)
+            tag_run(found.name, outcome.service)
+            with Fleet(found, find_secrets(credentials, found), cluster) as fleet:
+                return account_of(outcome.model_copy(update={"cluster": found.name}), fleet, ())
+    return Account(outcome)
 
 
 def _name(outcome: Outcome) -> str:

@@ -13,10 +13,11 @@ FIELDS = {
         f"--{name}": name.replace("-", " ").capitalize()
         for name in (
             *("accept-drift", "cluster", "env", "force", "fresh", "image", "keep-image", "model", "no-bench"),
-            *("nodes", "promote", "replace", "set", "takeover", "to", "update-model"),
+            *("nodes", "promote", "replace", "set", "takeover", "update-model"),
         )
     },
     "--name": "Service",
+    "--to": "To release",
     "--try": "Tries",
     "--url": "URL",
 }
@@ -33,16 +34,21 @@ _FLAG = rf"(?:{'|'.join(FIELDS)})(?![\w-])"
 _SECRET = rf"\b(?:{'|'.join(SECRETS)})\b"
 _COMMAND = re.compile(r"(`(?!--)[^`]+`)")
 # An engine's error may quote a flag of the same name, so only the ways in which preheat words one count.
-_LEAD = r"(?:^|(?<=[.;] )|(?i:\b(?:give|use|with|without|needs|add|and|or|in) ))"
+_LEAD = r"(?:^|(?<=[.;] )|(?i:\b(?:give|use|with|without|needs|add|and|or|but|in) ))"
 _REWORDINGS = (
     (rf"`({_FLAG}[^`]*)`", r"\1"),
     (rf"\b([Pp])ass (?={_FLAG})", lambda m: "Use " if m[1] == "P" else "use "),
     (rf"({_FLAG}) (?={_FLAG})", r"\1 and "),
     (rf"another ({_FLAG})", r"another name in \1"),
-    (r"--set=(\S+=\w+)", r"--set \1"),
+    (r"\bwrite --set=(\S+=\w+)", r"write \1"),
+    (r"\bthe command line(?=: )", "the form"),
+    (r"^--set (\S+) should", r"\1 in --set should"),
     (rf"({_LEAD})(--set|--try) ('[^']*'|\S+=\S*[^\s.,])", lambda m: f"{m[1]}{m[3]} in {m[2]}"),
     (r"\b([Uu]se) --takeover (\S*[^\s.,])", r"\1 \2 in --takeover"),
-    (rf"({_LEAD}|(?<=: )(?={_FLAG}:))({_FLAG})", lambda m: f'{m[1]}the field "{FIELDS[m[2]]}"'),
+    (
+        rf"({_LEAD}|(?<=: )(?={_FLAG}(?::| names | takes )))({_FLAG})",
+        lambda m: f'{m[1]}the field "{FIELDS[m[2]]}"',
+    ),
     (rf"Export ({_SECRET}), or add it to the credentials block", r"Fill in \1"),
     (
         r"Export (\S+), or add it to the credentials block",
@@ -50,8 +56,9 @@ _REWORDINGS = (
     ),
     (r"Export the service's key as ", "Put the service's key in "),
     (rf"\b([Ee])xport (?={_SECRET})", lambda m: "Fill in " if m[1] == "E" else "fill in "),
+    (r"\band export (\w+)$", r'and add \1 to "Other secrets" in the credentials block'),
     (rf"the ({_SECRET}) that you export", r"\1"),
-    (rf"(?:the secret )?({_SECRET})(?!=)", lambda m: f'"{SECRETS[m[1]]}" in the credentials block'),
+    (rf'(?:the secret |(?<![".$]))({_SECRET})(?!=)', lambda m: f'"{SECRETS[m[1]]}" in the credentials block'),
     (r' in the credentials block (and "[^"]+" in the credentials block)', r" \1"),
     (r"(?:^|(?<=\. ))the field", "The field"),
 )

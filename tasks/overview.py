@@ -6,15 +6,11 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
-from preheat.bench.tables import Grid
 from preheat.nodes.fleet import Fleet
-from preheat.progress import gpus_in_words
 from preheat.server.api import Server
 from preheat.server.overviews import find_overview, looked_within, note_a_look, write_overview
-from preheat.state.status import Status, cluster_status
-from preheat.state.status.service import ServiceStatus
-from preheat.tasks.markdown import inline, table
-from preheat.tasks.naming import tag_of
+from preheat.state.status import ServiceStatus, Status, cluster_status, places_in_words
+from preheat.tasks.markdown import inline
 
 # Each service's round would look at the whole cluster, and one look a minute is enough.
 _FRESH = timedelta(seconds=45)
@@ -49,44 +45,42 @@ def health_in_words(found: Status) -> str:
     if not any(node.reachable for node in found.nodes):
         return f"{found.cluster}: no node answers"
     counts = [f"{count} {state}" for state, count in Counter(each.state for each in found.services).items()]
-    away = [f"{node.name} does not answer" for node in found.nodes if not node.reachable]
+    away = [
+        f"{node.name} {'is drained' if node.drained else 'does not answer'}"
+        for node in found.nodes
+        if node.drained or not node.reachable
+    ]
     gateway = [f"the gateway is {found.gateway.state}"] if found.gateway and found.services else []
     troubles = [*away, *(each for each in gateway if not each.endswith("running"))]
     return f"{found.cluster}: {', '.join([*(counts or ['nothing is deployed']), *troubles])}"
 
 
 def services_table(found: Status) -> str:
-    heads = ("Service", "Health", "Nodes and GPUs", "Image", "Release", "URL", "Model")
-    return table(Grid(heads, tuple(map(_row, found.services)), len(heads))) if found.services else ""
+    """The UI gives an artifact some 580 px, so a cell has a line for each fact."""
+    heads = [
+        "| Service | Health | Image and release | Model, URL, nodes and GPUs |",
+        "| --- | --- | --- | --- |",
+    ]
+    return "\n".join([*heads, *map(_row, found.services)]) if found.services else ""
 
 
-def _row(service: ServiceStatus) -> tuple[str, ...]:
+def _row(service: ServiceStatus) -> str:
     cells = (
-        service.service,
-        service.state,
-        _places(service),
-        service.image and tag_of(service.image),
-        service.release,
-        service.endpoint and f"{service.endpoint}/v1",
-        service.model,
+        [service.service],
+        [service.state],
+        [service.image_tag, service.release],
+        [service.model_title, service.endpoint and f"{service.endpoint}/v1", _places(service)],
     )
-    return tuple(cell or "-" for cell in cells)
+    return f"| {' | '.join('<br>'.join(map(inline, filter(None, lines))) for lines in cells)} |"
 
 
 def _places(service: ServiceStatus) -> str:
-    ranks = [rank for rank in service.ranks if not rank.leftover]
-    places = []
-    for node in dict.fromkeys(rank.node for rank in ranks):
-        here = [rank for rank in ranks if rank.node == node]
-        gpus = sorted({gpu for rank in here for gpu in rank.gpus or ()})
-        whole = "" if service.hardware == "cpu" or all(rank.gpus is not None for rank in here) else "all GPUs"
-        taken = gpus_in_words(gpus, here[0].gpu_memory_gb) if gpus else whole
-        places.append(f"{node} ({taken})" if taken else node)
-    return ", ".join(places)
+    whole = service.hardware != "cpu" and service.gpus and not any(service.gpus.values())
+    return places_in_words(service) + (" (all GPUs)" if whole else "")
 
 
 def _notes(found: Status) -> Iterator[str]:
     yield from (f"{each.service}: {each.detail}" for each in found.services if each.detail)
-    yield from (f"{node.name}: {node.error}" for node in found.nodes if node.error)
+    yield from (f"{node.name}: {node.error}" for node in found.nodes if node.error and not node.drained)
     yield from found.gateway.problems if found.gateway else ()
     yield from found.warnings

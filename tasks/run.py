@@ -132,7 +132,7 @@ class Run:
             fields |= {"release": serving.id, "endpoint": gateway_url(self.fleet) or api.endpoint}
             fields |= {"model": api.model, "image_digest": serving.image_digest}
             fields |= {"replicas": serving.recipe.recipe.replicas, "image": serving.plan.image}
-            fields |= {"nodes": serving.plan.nodes}
+            fields |= {"nodes": serving.plan.nodes, "model_title": serving.plan.model_title}
         fields |= self._differences(serving, failed="error" in fields)
         self.outcome = Outcome(
             outcome=ending,

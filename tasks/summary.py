@@ -9,8 +9,7 @@ from preheat.diagnosis.cause import Diagnosis
 from preheat.progress import human_bytes, human_seconds
 from preheat.rollout.outcome import Failure, Outcome
 from preheat.state.differences import Difference
-from preheat.state.status import Status
-from preheat.state.status.service import ServiceStatus
+from preheat.state.status import ServiceStatus, Status
 from preheat.tasks.markdown import block, inline, link
 from preheat.tasks.naming import tag_of
 from preheat.tasks.overview import services_table
@@ -38,7 +37,7 @@ class Account:
             _listed("Changed", outcome.changes),
             _listed("Tried", outcome.tried),
             self._now,
-            outcome.error and outcome.error.hint,
+            outcome.error and outcome.error.hint and f"What to do: {outcome.error.hint}",
         ]
         return " ".join(each if each.endswith((".", "?")) else f"{each}." for each in parts if each)
 
@@ -63,6 +62,7 @@ class Account:
     @property
     def diagnosis(self) -> str:
         outcome = self.outcome
+        tails = ["\n".join(rank.tail) for rank in self.blamed]
         parts = ["# Diagnosis", f"**{inline(self._now)}**" if self._now else ""]
         for title, failure in (
             ("", outcome.error),
@@ -74,7 +74,7 @@ class Account:
                     f"Stage: {inline(failure.stage or 'none')}",
                     *_cause(failure),
                 ]
-                parts += [block(failure.log)] if failure.log else []
+                parts += [block(failure.log)] if failure.log and failure.log not in tails else []
         for rank in (each for each in self.blamed if each.tail):
             title = f"The end of the log of rank {rank.label} on {rank.node}"
             parts += [f"## {inline(title)}", block("\n".join(rank.tail))]
@@ -124,7 +124,7 @@ def _as_found(cluster: Status, name: str) -> str:
 def _release(serving: Outcome | ServiceStatus) -> str:
     count = (serving.replicas or 1) if isinstance(serving, Outcome) else serving.replicas_wanted
     about = [
-        f"{serving.model} at {serving.endpoint}/v1",
+        f"{serving.model_title} at {serving.endpoint}/v1",
         serving.image and f"image {tag_of(serving.image)}",
         f"release {serving.release}",
         f"{count} replicas" if count > 1 else f"on {', '.join(serving.nodes)}",

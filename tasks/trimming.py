@@ -10,12 +10,12 @@ _VALUES = ("set", "env", "tries")
 
 
 def trimmed(given: BoundArguments, *, from_a_form: bool) -> dict[str, Any]:
-    """A field that is left with nothing takes its default."""
+    """A text that is left blank takes its default. An empty list may mean "none", so it stays."""
     arguments = {}
     for name, value in given.arguments.items():
         default = given.signature.parameters[name].default
         clean = value if name in _VALUES and not from_a_form else _trim(value)
-        arguments[name] = default if clean in ("", []) and default is not Parameter.empty else clean
+        arguments[name] = default if clean == "" and default is not Parameter.empty else clean
     return arguments
 
 

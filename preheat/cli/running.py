@@ -140,7 +140,10 @@ def _next_steps(outcome: Outcome, cluster: str, gateway: Gateway | None) -> Iter
 
 def _details(outcome: Outcome, gateway: Gateway | None) -> Iterator[tuple[str, str]]:
     if outcome.endpoint:
-        yield "serving", f"{outcome.model} at {outcome.endpoint}/v1 (release {outcome.release})"
+        yield (
+            "serving",
+            f"{outcome.model_title or outcome.model} at {outcome.endpoint}/v1 (release {outcome.release})",
+        )
     for label, changes in (("changed", outcome.changes), ("tried", outcome.tried)):
         shown = [each for each in changes if each.what not in ("replicas", "API key")]
         yield from (("" if number else label, str(each)) for number, each in enumerate(shown))

@@ -86,12 +86,16 @@ class Outcome(Record):
     quality: dict[str, Any] | None = None
     benchmark: dict[str, Any] | None = None
     removed: tuple[Item, ...] = ()
+    removable: tuple[Item, ...] = ()
+    """What a prune would remove, if it was only asked for a preview."""
     warnings: tuple[str, ...] = ()
     run_url: str | None = None
     message: str | None = None
     """What happened, where the outcome alone does not say it."""
     image: str | None = None
-    """Of the release that serves now. So are `nodes`."""
+    """Of the release that serves now. So are `nodes` and `model_title`."""
+    model_title: str | None = None
+    """The model's name for people. `model` is the one for requests."""
     nodes: tuple[str, ...] = ()
     changes: tuple[Difference, ...] = ()
     """From the release that was current when the run began, to the one that serves now."""

@@ -15,6 +15,7 @@ FLOWS = (
     "status",
     "deploy",
     "redeploy",
+    "apply",
     "rollback",
     "start",
     "stop",
@@ -22,7 +23,10 @@ FLOWS = (
     "benchmark",
     "evaluate",
     "tune",
+    "remove",
     "prune",
+    "drain",
+    "resume",
     "watch",
     "supervise",
 )

@@ -54,9 +54,16 @@ def test_a_run_that_rolled_back_is_failed_in_prefect_and_has_its_diagnosis(site,
     assert outcome.downtime_s > 0
     assert site.serving()["version"] == "old"
     [run] = listed(prefect_server, "flow_runs", outcome, bool)
-    assert (run["name"], run["state_type"]) == ("deploy svc on here", "FAILED")
+    assert (run["name"], run["state_name"], run["state_type"]) == (
+        "deploy svc on here",
+        "RolledBack",
+        "FAILED",
+    )
+    assert f"The old release is back: lab/tiny at {good.endpoint}/v1" in run["state"]["message"]
     pages = {each["key"]: each["data"] for each in listed(prefect_server, "artifacts", outcome, bool)}
-    assert {"plan", "timeline"} <= set(pages)
+    assert {"plan", "timeline", "summary"} <= set(pages)
+    assert "The old release is back" in pages["diagnosis"]
+    assert "Starting to load model" in pages["diagnosis"].partition("log of rank 1 on n2")[2]
     assert "````\nn2: rank 1 exited with code 1: ValueError: ``` <b>odd</b>\n````" in pages["diagnosis"]
 
 

@@ -42,7 +42,7 @@ def test_every_replica_goes_and_the_name_and_the_disk_are_free_again(new_site, m
     preview = prune(site.cluster, preview=True)
     assert (preview.removed, "would be removed" in preview.message) == ((), True)
     freed = prune(site.cluster).removed
-    assert list(freed) == preview.removable
+    assert freed == preview.removable
     assert {item.node for item in freed if "weights of lab/tiny" in item.what} == {"n1", "n2"}
 
     deploy(site.recipe("new"), site.cluster)

@@ -11,6 +11,7 @@ from tests.lab.harness.system import wait_until
 
 QUICK = {"warmup": {"rounds": 0}, "benchmark": {"enabled": False}}
 ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+FAILURES = {"Failed", "Refused", "RolledBack", "Crashed"}
 
 
 class Runs:
@@ -34,7 +35,7 @@ class Runs:
             time.sleep(0.5)
             runs = self.of(flow)
             found = [run for run in runs if run["state_name"] == state]
-            failed = [run["state"] for run in runs if run["state_name"] in {"Failed", "Crashed"} - {despite}]
+            failed = [run["state"] for run in runs if run["state_name"] in FAILURES - {despite}]
             assert found or not failed, failed[0]["message"]
             return found
 

@@ -77,7 +77,7 @@ def test_the_watch_rehearses_a_digest_once(service, monkeypatch):
 
     first, second = (watch(service.name, cluster, return_state=True) for _ in range(2))
 
-    assert (first.name, second.name) == ("Failed", "Rejected")
+    assert (first.name, second.name) == ("Refused", "Rejected")
     assert "the mod `rm /old.py` failed" in second.message
     service.assert_untouched(before)
 

@@ -11,12 +11,14 @@ import uuid
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib.util import find_spec
+from urllib.parse import urljoin
 
 import httpx
 import pytest
 from prefect.blocks.notifications import CustomWebhookNotificationBlock
 
-from preheat.server.runs import due_runs, has_active_run
+import preheat
+from preheat.server.runs import create_run, due_runs, has_active_run
 from tests.conftest import ROOT
 from tests.lab import browser
 from tests.lab.harness.system import wait_until
@@ -148,10 +150,10 @@ def test_a_burst_of_pushes_ends_on_the_newest_after_at_most_two_deploys(site):
 def test_a_broken_image_rolls_back_once_and_only_once(site):
     runs, before = site.runs(), site.version()
     site.push(STANDIN_FAULT="exit")
-    runs.wait_for("watch", "Failed")
+    runs.wait_for("watch", "RolledBack")
     httpx.post(site.hooks, params={"token": TOKEN}, trust_env=False).raise_for_status()
-    runs.wait_for("watch", "Rejected", despite="Failed")
-    assert runs.states("redeploy") == ["Failed"]
+    runs.wait_for("watch", "Rejected", despite="RolledBack")
+    assert runs.states("redeploy") == ["RolledBack"]
     assert site.version() == before
     assert "rolled back" in site.note("rolled back")["body"]
 
@@ -178,7 +180,7 @@ def test_a_deploy_is_handed_over_with_files_that_only_the_laptop_has(site, lab, 
     handed = lab.preheat("deploy", recipe, "--cluster", site.cluster, "--detach", env=laptop).expect(0)
     shutil.rmtree(recipe.parent)
     run = site.runs().ended(re.search(r"flow-run/([\w-]+)", handed.output)[1])
-    assert (run["name"], run["state_name"]) == (f"deploy side on {site.name}", "Completed")
+    assert (run["name"], run["state_name"]) == (f"deploy side on {site.name} (standin:1)", "Deployed")
     lab.preheat("logs", "side", "--cluster", site.name, env=laptop).expect(0, "from the laptop")
 
 
@@ -200,23 +202,66 @@ def test_a_deploy_starts_from_its_form_in_a_browser(quiet, unavailable):
     if not (shutil.which("chromium") and find_spec("playwright")):
         unavailable("it needs chromium and playwright")
     runs = quiet.runs()
-    version, _ = quiet.push()
+    version, image = quiet.push()
     form = f"{quiet.server.ui_url}/deployments/deployment/{runs.deployment('deploy/preheat')['id']}/run"
-    with browser.signed_in(quiet.server) as page:
+    with browser.signed_in(quiet.server, viewport={"width": 1280, "height": 1000}) as page:
         browser.visit(page, form, page.get_by_role("button", name="Submit"))
         browser.choose(page, str(quiet.recipe))
         browser.choose(page, quiet.name)
         page.get_by_role("button", name="Submit").click()
-        run = runs.wait_for("deploy", "Completed")
-        assert run["name"] == f"deploy chat on {quiet.name}"
+        run = runs.wait_for("deploy", "Deployed")
+        assert run["name"] == f"deploy chat on {quiet.name} (nightly:latest)"
+        assert {"chat", quiet.name} <= set(run["tags"])
         tasks = page.get_by_role("tab", name="Task Runs")
         browser.visit(page, quiet.server.run_url(run["id"]), tasks)
-        page.get_by_text("Completed", exact=True).first.wait_for()
+        page.get_by_text("Deployed", exact=True).first.wait_for()
         tasks.click()
         page.get_by_text("launch · n2").first.wait_for()
         page.get_by_role("tab", name="Artifacts").click()
         page.get_by_text("timeline").first.wait_for()
+
+        [chat] = preheat.status(quiet.cluster, "chat").services
+        summary = page.get_by_role("link").filter(has_text=f"chat on {quiet.name}: deployed")
+        browser.visit(page, _target(page, summary), page.get_by_role("heading", name="What changed"))
+        said = page.locator(".prose", has_text="What changed").inner_text()
+        assert f"Serving now: lab/tiny at {chat.endpoint}/v1, image nightly:latest" in said
+        assert re.search(rf"image: nightly:latest \(\w+\) -> nightly:latest \({image.digest[7:19]}\)", said)
+
+        link = page.get_by_role("link", name=f"What serves on {quiet.name}")
+        browser.visit(page, form.removesuffix("/run") + "?tab=Description", link)
+        row = page.get_by_role("row").filter(has_text=chat.release)
+        browser.visit(page, _target(page, link), row)
+        cells = [
+            "chat",
+            "serving",
+            "nightly:latest",
+            chat.release,
+            "lab/tiny",
+            f"{chat.endpoint}/v1",
+            "n1,",
+            "n2",
+        ]
+        assert row.inner_text().split() == cells
+        assert page.get_by_role("table").evaluate("t => t.scrollWidth <= t.parentElement.clientWidth")
     assert quiet.version() == version
+
+
+def _target(page, link):
+    return urljoin(page.url, link.get_attribute("href"))
+
+
+def test_a_run_from_a_form_keeps_its_name_and_speaks_of_the_forms_fields(quiet):
+    runs = quiet.runs()
+    form = runs.deployment(f"deploy/chat@{quiet.name}")["id"]
+    run = runs.ended(
+        create_run(quiet.server, form, {"service": " chat\n", "set": ["prt=1"]}, name="Port for Q3")
+    )
+
+    assert (run["name"], run["state_name"], run["state_type"]) == ("Port for Q3", "Refused", "FAILED")
+    assert 'The field "Set": prt is not a recipe key' in run["state"]["message"]
+    assert "Serving now: lab/tiny at http://" in run["state"]["message"]
+    wait_until(lambda: run["id"] in quiet.serve.command.output, "the run's process to end")
+    assert "unexpected exception" not in quiet.serve.command.output
 
 
 def test_a_cancel_during_the_boot_brings_the_old_release_back(quiet, lab):
@@ -238,10 +283,10 @@ def test_the_chores_run_as_their_schedules_would_start_them(quiet):
     runs = quiet.runs()
     for name in (f"prefetch/chat@{quiet.name}", f"prune/all@{quiet.name}"):
         assert runs.deployment(name)["schedules"][0]["schedule"]["cron"] == LEAP_DAY
-        assert runs.ended(runs.start(name))["state_name"] == "Completed"
+        assert runs.ended(runs.start(name))["state_name"] in ("Prefetched", "Pruned")
     small = {"concurrency": [1], "input_len": [8], "output_len": [4]}
-    assert runs.ended(runs.start(f"benchmark/chat@{quiet.name}", **small))["state_name"] == "Completed"
-    assert runs.ended(runs.start(f"evaluate/chat@{quiet.name}"))["state_name"] == "Completed"
+    assert runs.ended(runs.start(f"benchmark/chat@{quiet.name}", **small))["state_name"] == "Measured"
+    assert runs.ended(runs.start(f"evaluate/chat@{quiet.name}"))["state_name"] == "Evaluated"
 
 
 def test_a_new_digest_is_prefetched_at_once_and_waits_for_the_window(quiet):
@@ -272,7 +317,7 @@ def test_a_restart_lets_a_deploy_finish_and_changes_only_what_the_file_changed(q
     in_flight = runs.start(f"deploy/chat@{quiet.name}", force=True)
     wait_until(lambda: runs.of("deploy"), "the deploy to begin")
     quiet.serve.stop()
-    assert runs.ended(in_flight)["state_name"] == "Completed"
+    assert runs.ended(in_flight)["state_name"] == "Deployed"
 
     before = quiet.lab.serving()["boot"]
     assert "Registered" not in quiet.serving(webhook=None).output

@@ -102,7 +102,7 @@ def test_two_workers_deploy_to_different_nodes_at_once(lab, pool, tmp_path):
         for node in lab.nodes[:2]:
             standin.ask(f"http://{node.host}:8000/standin/settings", {"hold_prompt": ""})
         ended = [runs.ended(run) for run in (first, second)]
-        assert [run["state_name"] for run in ended] == ["Completed"] * 2
+        assert [run["state_name"] for run in ended] == ["Deployed"] * 2
         assert {run["labels"]["prefect.worker.name"] for run in ended} == {"one", "two"}
 
         serve = Serve(lab, tmp_path / "serve.toml", env)
