@@ -36,7 +36,7 @@ def apply(serve_file: str, only: list[str] | None = None) -> Applied:
     outcome = outcome.model_copy(update={"run_url": url})
     if listener:
         listener.run_ended(outcome)
-    publish_markdown("apply", inline(outcome.message or outcome.sentence), _report(outcome))
+    publish_markdown("summary", inline(outcome.message or outcome.sentence), _report(outcome))
     announce_outcome(outcome)
     if outcome.error:
         raise RunFailed(outcome)

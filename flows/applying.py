@@ -74,14 +74,16 @@ def _subflow(target: Target, step: Step) -> Outcome:
 
 
 def _with_its_recipe(target: Target, step: Step, wanted: Wanted) -> Outcome:
-    given = {"recipe": wanted.recipe, "cluster": target.ref, "service": step.service, **wanted.overrides}
-    given |= {"credentials": wanted.credentials, "nodes": list(step.nodes)}
-    if step.action == "deploy":
-        given |= {"keep_image": True, "image": None} if step.keep_image else {}
-        # With no nodes named, a change in place may boot beside the old release.
-        if step.service in target.proposal.staying and not wanted.tenant.request.nodes:
-            given["nodes"] = None
-    outcome: Outcome = (deploy if step.action == "deploy" else prefetch)(**given)
+    request, given = wanted.tenant.request, {"recipe": wanted.recipe, **wanted.overrides}
+    where = {"cluster": target.ref, "service": step.service, "credentials": wanted.credentials}
+    nodes: list[str] | None = list(step.nodes)
+    if step.action == "deploy" and step.keep_image:
+        # A deploy does not take `image` with `keep_image`, and the recipe's file may name none.
+        given = ({"recipe": request.recipe} if "image" in given else given) | {"keep_image": True}
+    if step.action == "deploy" and step.service in target.proposal.staying and not request.nodes:
+        # With none named, a change in place may boot beside the old release.
+        nodes = None
+    outcome: Outcome = (deploy if step.action == "deploy" else prefetch)(**given | where, nodes=nodes)
     return outcome
 
 

@@ -1,5 +1,6 @@
 """What a round of supervision does at the edges of a service's `active` hours. It is no flow itself."""
 
+import functools
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -162,25 +163,29 @@ class Timekeeper:
 
     def _deployed(self, surveyed: Survey, staged: Staged, has_release: bool) -> bool:
         """If the staged change fails, the recorded release is better than none."""
-        from preheat.flows.deploy import deploy
-
-        healer, service = self.healer, self.healer.this.service
         try:
-            deploy(
-                staged.recipe,
-                healer.cluster,
-                service,
-                list(staged.nodes),
-                credentials=healer.credentials,
-                keep_image=staged.keep_image,
-            )
+            self._deploy_staged(staged)
         except RunFailed as failure:
             if not has_release:
                 raise
             if failure.stage != "lock":
-                note_shift(healer.run.fleet, surveyed, service, False)
+                note_shift(self.healer.run.fleet, surveyed, self.healer.this.service, False)
             return False
         return True
+
+    def _deploy_staged(self, staged: Staged) -> None:
+        """The nodes that `apply` chose for it may have been taken since."""
+        from preheat.flows.deploy import deploy
+
+        healer = self.healer
+        given = {"credentials": healer.credentials, "keep_image": staged.keep_image}
+        on = functools.partial(deploy, staged.recipe, healer.cluster, healer.this.service, **given)
+        try:
+            on(list(staged.nodes))
+        except RunFailed as failure:
+            if failure.stage != "lock" or healer.nodes:
+                raise
+            on(None)
 
     @property
     def _fault(self) -> Fault:

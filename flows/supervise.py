@@ -51,9 +51,8 @@ def supervise(
     with open_run(cluster, credentials) as run:
         gateway_works = not heal or revive_gateway(run)
         healer = Healer(run, Round(run.fleet, service), cluster, credentials, heal, recipe, nodes, overrides)
-        ending = (hours and Timekeeper(healer, hours, others).keep()) or end_round(
-            run.fleet, service, healer.tend_all()
-        )
+        kept = Timekeeper(healer, hours, others).keep() if hours else None
+        ending = end_round(run.fleet, service, kept or healer.tend_all())
         if gateway_works or ending.is_failed():
             return ending
         return healer.this.badly("NoGateway", PreheatError(run.warnings[0]), "unreachable")

@@ -72,7 +72,7 @@ def arrange(
         f"the services do not fit on {room.cluster.name} together: {found.refusal}",
         stage="lock",
         hint="Ask for less, add a node, or give services `active` hours that do not overlap. "
-        "One that runs is moved only if the file gives it other `nodes`, and one that is not listed never.",
+        "To move a service that runs, give it other `nodes`. One that the file does not list keeps its room.",
     )
 
 
