@@ -37,7 +37,8 @@ def drain(node: str, cluster: str, credentials: str | None = None) -> Outcome:
         report = DrainReport(run.fleet, look_at(run, node), node, records, failures)
         if error := report.error():
             down = any(each.exit_code == NOT_RESTORED for each in failures.values())
-            raise run.failed(error, exit_code=NOT_RESTORED if down else 1)
+            said = f"{node} is not empty, as a service failed" if down else f"{node} is not empty"
+            raise run.failed(error, exit_code=NOT_RESTORED if down else 1, message=said)
         return run.conclude("drained", message="; ".join([f"{node} is drained", *report.moves]))
 
 

@@ -80,7 +80,7 @@ def _remove(
 
 def _amount(items: Sequence[Item]) -> str:
     total = human_bytes(sum(item.bytes for item in items))
-    return f"{len(items)} item{'s' * (len(items) > 1)} of {total} in all" if items else "nothing"
+    return f"{total} in {len(items)} item{'s' * (len(items) > 1)}" if items else "nothing"
 
 
 def _publish(run: Run, items: Sequence[Item], said: str) -> str:

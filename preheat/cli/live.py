@@ -62,6 +62,7 @@ class Display:
         self._live = None
         self._began = threading.Event()
         self._closed = threading.Event()
+        self._open_runs = 0
         self.outcome: object = None
         if err.is_terminal and not err.is_dumb_terminal:
             self._live = Live(
@@ -85,6 +86,7 @@ class Display:
 
     def run_began(self, url: str) -> None:
         err.print(f"run: {url}")
+        self._open_runs += 1
         self._began.set()
 
     def expect_run(self) -> None:
@@ -92,6 +94,10 @@ class Display:
         _unless_soon(self._began, "waiting for the Prefect server to take the run")
 
     def run_ended(self, outcome: object) -> None:
+        self._open_runs = max(self._open_runs - 1, 0)
+        # The end of a subflow is not the end of the work.
+        if self._open_runs:
+            return
         self.outcome = outcome
         _unless_soon(
             self._closed, "the work on the nodes is over; waiting for the Prefect server to record it"

@@ -33,9 +33,10 @@ class DrainReport:
         if not (left := still_on(self.surveyed, self.node)):
             return None
         left |= {name: str(error) for name, error in self.failures.items() if name in left}
-        said = f"{self.node} is marked as drained, but {' and '.join(left)} could not be moved off it"
+        said = f"{' and '.join(left)} could not be moved off {self.node}, which stays marked as drained"
+        reasons = (why if why.startswith(f"{name} ") else f"{name}: {why}" for name, why in left.items())
         return PreheatError(
-            "\n- ".join([said, *(f"{name}: {why}" for name, why in left.items()), *self.moves]),
+            "\n- ".join([said, *reasons, *self.moves]),
             stage="move",
             hint=self._remedy(next(iter(left))),
             log=next((each.log for each in self.failures.values() if each.log), None),
