@@ -17,8 +17,9 @@ from preheat.preflight.preview import Preview
 from preheat.progress import unreported
 from preheat.rollout.admission import refuse_dropping_the_key, refuse_rejected, refuse_taken_names
 from preheat.rollout.change import lost_names
-from preheat.rollout.foresight import interrupted_action, lagging_replicas, order_for
+from preheat.rollout.foresight import Order, interrupted_action, lagging_replicas, order_for
 from preheat.spec.cluster import Cluster
+from preheat.state.differences import Difference
 from preheat.state.replicas import wanted_replicas
 
 _REFUSAL = would_be_refused(Refused(""))
@@ -36,9 +37,19 @@ def foreseen(fleet: Fleet, draft: Preview) -> tuple[Plan, Forecast]:
     others = likely_allocations(fleet, draft.request, draft.surveyed, unreported)[1:] if placed else []
     before = len(wanted_replicas(draft.surveyed, draft.request.name))
     changed = before if before not in (0, recipe.replicas) else None
-    state = draft.surveyed.state(draft.request.name)
-    effect = state.current and Effect(
-        release=state.current.id,
+    effect = _effect(draft, changes, order, warnings)
+    url = gateway_url(fleet)
+    forecast = Forecast(recipe.replicas, recipe.aliases, url, order, tuple(others), changed, effect)
+    return draft.plan.with_key_hash(None).model_copy(update={"warnings": warnings}), forecast
+
+
+def _effect(
+    draft: Preview, changes: tuple[Difference, ...], order: Order, warnings: tuple[str, ...]
+) -> Effect | None:
+    if (current := draft.surveyed.state(draft.request.name).current) is None:
+        return None
+    return Effect(
+        release=current.id,
         changes=changes,
         order=order,
         forced=draft.request.force,
@@ -47,9 +58,6 @@ def foreseen(fleet: Fleet, draft: Preview) -> tuple[Plan, Forecast]:
         interrupted=interrupted_action(draft),
         refused=bool(draft.plan.blockers) or any(each.startswith(_REFUSAL) for each in warnings),
     )
-    url = gateway_url(fleet)
-    forecast = Forecast(recipe.replicas, recipe.aliases, url, order, tuple(others), changed, effect)
-    return draft.plan.with_key_hash(None).model_copy(update={"warnings": warnings}), forecast
 
 
 def _refusals(draft: Preview) -> Iterator[str]:

@@ -20,7 +20,9 @@ from preheat.state.release_settings import Settings
 API_KEY_ENTRY = "API key"
 _LONGEST_KEPT = 500
 _HIDDEN = "********"
-_SECRET_VARIABLE = re.compile(r"env (.*_)?(\w*KEY|TOKEN|SECRET|PASS\w*|CREDENTIALS?|AUTH)$", re.IGNORECASE)
+_SECRET_VARIABLE = re.compile(
+    r"env (.*_)?(\w*KEY|TOKEN|SECRET|PASS(WORD|WD|PHRASE)?|CREDENTIALS?|AUTH)$", re.IGNORECASE
+)
 _SECRET_FLAG = re.compile(r"--(.*-)?(key|(hf|auth|access|api)-token|secret|password)$")
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 _KEY_WORDS = {"added": (None, "set"), "changed": ("the old key", "a new key"), "removed": ("set", None)}
@@ -121,14 +123,12 @@ def _env(before: Release, after: Release, only_written: bool) -> Iterator[Differ
 
 
 def _mods(before: Release, after: Release) -> Iterator[Difference]:
-    old, new = before.plan.ranks[0].mods, after.plan.ranks[0].mods
-    written = [[mod.command for mod in each.recipe.recipe.mods.commands] for each in (before, after)]
-    if old != new:
-        for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, *written).get_opcodes():
-            pairs = itertools.zip_longest(written[0][start:end], written[1][new_start:new_end])
-            yield from (_entry("mod", *pair) for pair in pairs if kind != "equal")
+    old, new = ([mod.command for mod in each.recipe.recipe.mods.commands] for each in (before, after))
+    for kind, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        pairs = itertools.zip_longest(old[start:end], new[new_start:new_end])
+        yield from (_entry("mod", *pair) for pair in pairs if kind != "equal")
     digests = [each.recipe.mods_digest for each in (before, after)]
-    if digests[0] != digests[1] and (all(digests) or written[0] == written[1]):
+    if digests[0] != digests[1] and (all(digests) or old == new):
         yield _entry("files in mods/", *(digest and _short(digest) for digest in digests))
 
 
@@ -194,7 +194,7 @@ def _command(plan: Plan) -> Settings:
     return {"flags as written": " ".join(flag.spelling + "=" * flag.joined for flag in flags)}
 
 
-def _changed(old: Settings, new: Settings, restarts: bool = True) -> Iterable[Difference]:
+def _changed(old: Settings, new: Settings, *, restarts: bool = True) -> Iterable[Difference]:
     names = (name for name in old | new if old.get(name) != new.get(name))
     return [_entry(name, old.get(name), new.get(name), restarts=restarts) for name in names]
 

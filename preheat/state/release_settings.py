@@ -153,7 +153,7 @@ def _by_group(values: Mapping[str, str]) -> str:
 
 def in_words(values: Mapping[str, object]) -> Settings:
     """A table's keys get dotted names. What is unset or empty is left out."""
-    found = {}
+    found: Settings = {}
     for name, value in values.items():
         if isinstance(value, BaseModel | dict):
             found |= in_words({f"{name}.{key}": each for key, each in dict(value).items()})
