@@ -9,7 +9,7 @@ from preheat.rollout.change import Change
 from preheat.rollout.earlier import Earlier
 from preheat.rollout.outcome import Outcome
 from preheat.rollout.placing import placed, room_for
-from preheat.rollout.recorded import reject, under_the_key_of
+from preheat.rollout.recorded import under_the_key_of
 from preheat.rollout.recovery import current_release, previous_release, to_roll_back_to
 from preheat.rollout.switch import Switch
 from preheat.state.survey import Survey
@@ -61,9 +61,7 @@ def rollback(
             revive_gateway(run)
             hold = switch.hold
             target = earlier.placed(hold.surveyed, hold.allocation) if earlier else previous(switch.state)
-            passed_over = earlier.rejections(hold.surveyed) if earlier else {}
             outcome = _roll_back(run, switch, Change("rollback", target, because=because), replace, force)
-            reject(switch, passed_over)
             # A replica that cannot follow is no reason to return the others to what is being left.
             return Replicas(run, switch, gates=BOOT_GATES).follow(outcome, None)
 

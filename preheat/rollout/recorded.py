@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TypeVar
 
 from preheat.engines import engine_named
@@ -14,11 +14,10 @@ from preheat.preflight.checklist import Preflight
 from preheat.preflight.preview import inspected
 from preheat.ranks.launch import check_startable
 from preheat.rollout.placing import planned_again
-from preheat.rollout.switch import Switch
 from preheat.spec.cluster import Cluster
 from preheat.spec.recipe import Recipe
 from preheat.state.hold import Hold
-from preheat.state.records import Rejection, Release
+from preheat.state.records import Release
 from preheat.state.release_secrets import require_secrets
 
 _WithEnv = TypeVar("_WithEnv", Recipe, Cluster)
@@ -46,13 +45,6 @@ def lost_supplies(fleet: Fleet, release: Release) -> list[Refused]:
     for error in (each for each in outcomes if each and not isinstance(each, Refused)):
         raise error
     return [each for each in outcomes if isinstance(each, Refused)]
-
-
-def reject(switch: Switch, digests: Mapping[str, Rejection]) -> None:
-    """The reason that the record has for a digest already is the better one."""
-    state = switch.state
-    if digests.keys() - state.rejected.keys():
-        switch.hold.save(state.changed(rejected={**digests, **state.rejected}), essential=False)
 
 
 def under_the_key_of(current: Release, release: Release, fleet: Fleet) -> Release:
