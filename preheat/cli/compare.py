@@ -89,7 +89,8 @@ def _show(comparison: Comparison, quality: Findings | None) -> None:
     for label, result in comparison.sides.items():
         verdict = f" ({result.verdict.outcome})" if result.verdict else ""
         dataset = f", {result.settings.dataset} dataset" if result.points else ""
-        out.print(printable(f"{label}: {result.subject.name}{verdict}{dataset}"))
+        name = "" if label == result.subject.name else f": {result.subject.name}"
+        out.print(printable(f"{label}{name}{verdict}{dataset}"))
     print_changes(comparison)
     print_findings(quality or Findings(), *comparison.sides, examples=2)
     if comparison.differences:

@@ -171,7 +171,7 @@ def _measured(results: list[Result]) -> str:
 
 
 def _unmeasured(subject: Subject, caveat: str = "") -> Result:
-    warning = f"{subject.name} has not been measured on this cluster, so only its plan is compared{caveat}"
+    warning = f"it has not been measured on this cluster, so only its plan is compared{caveat}"
     return Result(
         measured_at=datetime.now(UTC), subject=subject, settings=Benchmark(), points=(), warnings=(warning,)
     )
