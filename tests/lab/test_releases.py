@@ -77,7 +77,7 @@ def test_takeover_stops_a_container_of_another_launcher_and_restarts_it_on_failu
     assert legacy.status == "exited"
 
 
-def test_prune_keeps_what_the_current_and_previous_releases_need(fresh_lab):
+def test_prune_keeps_the_last_two_releases_and_a_rollback_fetches_an_older_one(fresh_lab):
     service, lab, node = Service(fresh_lab), fresh_lab, fresh_lab.nodes[1]
     node.run("docker", "pull", stranger := lab.image("standin:stranger"))
     node.run("mkdir -p .cache/huggingface/hub/models--someone--else/blobs")
@@ -85,7 +85,7 @@ def test_prune_keeps_what_the_current_and_previous_releases_need(fresh_lab):
     for seed in "abc":
         releases.append((image := service.image(), lab.hub.publish(MODEL, model_files(seed=seed))))
         service.deploy(image, "--update-model").expect(0)
-    (_, oldest_commit), (previous, previous_commit), (_, current_commit) = releases
+    (oldest, oldest_commit), (previous, previous_commit), (_, current_commit) = releases
 
     def held():
         versions = {image.attrs["Config"]["Env"][1].partition("=")[2] for image in node.docker.images.list()}
@@ -104,3 +104,8 @@ def test_prune_keeps_what_the_current_and_previous_releases_need(fresh_lab):
     lab.hub.faults.down = True
     service.run("rollback").expect(0)
     service.assert_serves(previous.tag)
+
+    lab.registry.start()
+    lab.hub.faults.down = False
+    service.run("rollback", "--to", oldest.digest[7:15]).expect(0)
+    assert service.assert_serves(oldest.tag)["model"].endswith(oldest_commit)
