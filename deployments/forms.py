@@ -10,7 +10,7 @@ from prefect.utilities.callables import parameter_schema
 
 from preheat.blocks.form import SCALARS, with_plain_fields
 
-_FOR_AUTOMATION = ("seen", "only", "outage", "because", "replica")
+_FOR_AUTOMATION = ("seen", "only", "outage", "because", "replica", "others_active")
 _TITLES = {
     "to": "To release",
     "url": "URL",

@@ -45,8 +45,6 @@ deployments:
   - <<: *on-the-pool
     entrypoint: preheat.flows.status.status
   - <<: *on-the-pool
-    entrypoint: preheat.flows.apply.apply
-  - <<: *on-the-pool
     entrypoint: preheat.flows.remove.remove
   - <<: *on-the-pool
     entrypoint: preheat.flows.drain.drain

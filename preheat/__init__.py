@@ -45,10 +45,14 @@ if TYPE_CHECKING:
     from preheat.spec.cluster import Cluster
     from preheat.spec.loading import LoadedRecipe, load_cluster, load_recipe
     from preheat.spec.recipe import Recipe
+    from preheat.state.differences import Difference
     from preheat.state.status import History, Status
+    from preheat.upkeep.apply.steps import Applied
 
 __all__ = [
+    "Applied",
     "Cluster",
+    "Difference",
     "Failure",
     "GatewayStatus",
     "History",
@@ -112,7 +116,9 @@ _HOMES = {
     "spec.cluster": ("Cluster",),
     "spec.recipe": ("Recipe",),
     "spec.loading": ("LoadedRecipe", "load_cluster", "load_recipe"),
+    "state.differences": ("Difference",),
     "state.status": ("History", "Status"),
+    "upkeep.apply.steps": ("Applied",),
 }
 
 if not TYPE_CHECKING:

@@ -4,7 +4,7 @@ import os
 
 from preheat.nodes.fleet import Fleet
 from preheat.server.stored import find_cluster, find_secrets
-from preheat.state.status import History, Status, cluster_status, service_history
+from preheat.state.status import History, Status, cluster_status, service_history, status_with_load
 
 
 def connect(cluster: str) -> Fleet:
@@ -12,10 +12,10 @@ def connect(cluster: str) -> Fleet:
     return Fleet(found, find_secrets(None, found), cluster)
 
 
-def status(cluster: str | os.PathLike[str], service: str | None = None) -> Status:
-    """What `preheat status --json` prints."""
+def status(cluster: str | os.PathLike[str], service: str | None = None, load: bool = False) -> Status:
+    """What `preheat status --json` prints. The load is read only if asked for, as that takes a second."""
     with connect(os.fspath(cluster)) as fleet:
-        return cluster_status(fleet, service)
+        return (status_with_load if load else cluster_status)(fleet, service)
 
 
 def history(service: str, cluster: str | os.PathLike[str]) -> History:

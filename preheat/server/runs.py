@@ -15,7 +15,6 @@ FLOWS = (
     "status",
     "deploy",
     "redeploy",
-    "apply",
     "rollback",
     "start",
     "stop",
@@ -30,6 +29,7 @@ FLOWS = (
     "watch",
     "supervise",
 )
+"""Those that have a form. `apply` has none, as a form could not show what it would remove."""
 ACTIVE = ("PENDING", "RUNNING", "CANCELLING")
 
 
