@@ -1,7 +1,7 @@
 """The subflow for each step of an apply. It calls the other flows, and is none itself."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from prefect import get_run_logger
@@ -83,8 +83,8 @@ def _with_its_recipe(target: Target, step: Step, wanted: Wanted) -> Outcome:
     if step.action == "deploy" and step.service in target.proposal.staying and not request.nodes:
         # With none named, a change in place may boot beside the old release.
         nodes = None
-    outcome: Outcome = (deploy if step.action == "deploy" else prefetch)(**given | where, nodes=nodes)
-    return outcome
+    flow: Callable[..., Outcome] = deploy if step.action == "deploy" else prefetch
+    return flow(**given | where, nodes=nodes)
 
 
 def _note(target: Target, step: Step) -> None:

@@ -61,6 +61,8 @@ class Tour:
             except PreheatError as error:
                 self.warnings.append(f"what the file once listed on {site.cluster} is left as it is: {error}")
                 self.unseen += [] if isinstance(error, InputError) else [site]
+        if not tried:
+            self.warnings.append("the file names no cluster, so none was looked at; `clusters` can name one")
 
     def _known(self) -> list[Site]:
         listings = filter(None, (visit.found.listings.own for visit in self.visits.values()))

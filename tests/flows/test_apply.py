@@ -123,7 +123,8 @@ def test_two_models_take_turns_on_one_node(repo, monkeypatch):
         now, later = {"nodes": ["n1"], "active": hours(-1, 2)}, {"nodes": ["n1"], "active": hours(3, 5)}
         repo.lists(day=now if day else later, night=(later if day else now) | night)
 
-    is_day(True, env={"STANDIN_VERSION": "staged"})
+    staged = {"STANDIN_VERSION": "staged"}
+    is_day(True, env=staged)
     assert [step.action for step in apply(repo.path).steps] == ["deploy", "stage"]
     assert (repo.steps(), repo.round("night"), repo.serving()) == ([], "Inactive", {"day": ("n1",)})
 
@@ -140,6 +141,16 @@ def test_two_models_take_turns_on_one_node(repo, monkeypatch):
     preheat.stop("night", repo.site.cluster)
     assert (repo.round("night"), repo.serving()) == ("Stopped", {})
 
-    is_day(True)
-    assert (repo.round("day"), repo.serving()) == ("Started", {"day": ("n1",)})
-    assert repo.steps() == ["stage night"]
+    # A staged change that fails gives way to the recorded release.
+    broken = {"nodes": ["n1"], "set": {"entrypoint": ["false"]}}
+    repo.lists(day=broken | {"active": hours(3, 5)}, night={"active": hours(6, 7), "env": staged})
+    assert [step.action for step in apply(repo.path).steps] == ["stage"]
+    repo.lists(day=broken | {"active": hours(-1, 2)})
+    assert (repo.round("day"), repo.site.cues.versions()) == ("Started", ["day"])
+    assert repo.steps() == ["remove night", "deploy day"]
+
+
+@pytest.mark.parametrize("has_hours", [False, True])
+def test_a_first_deploy_takes_the_overrides_and_backs_off_if_it_fails(repo, has_hours):
+    repo.lists(chat={"set": ["model=lab/missing"]} | ({"active": hours(-1, 2)} if has_hours else {}))
+    assert [repo.round("chat"), repo.round("chat")] == ["Refused", "BackingOff"]
