@@ -16,7 +16,7 @@ from preheat.state.status.troubles import serving_replicas
 
 def points_of(status: Status, samples: Mapping[str, Sample]) -> Iterator[Point]:
     yield Point("cluster_up", {}, any(node.reachable for node in status.nodes))
-    yield Point("gateway_up", {}, status.gateway and status.gateway.state == "running")
+    yield Point("gateway_up", {}, status.gateway.state == "running" if status.gateway else None)
     for service in status.services:
         yield from _of_a_service(service)
         yield from _of_its_replicas(service, samples)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from preheat.record import Record
@@ -58,6 +58,9 @@ class Scrape:
         name = f"{histogram}_bucket"
         bounds = {own["le"] for own, _ in self._named(name, {}) if "le" in own}
         return {bound: self.total(name, le=bound) or 0 for bound in sorted(bounds, key=float)}
+
+    def without(self, label: str, value: str) -> Scrape:
+        return replace(self, series=[each for each in self.series if each[1].get(label) != value])
 
     def _named(self, name: str, wanted: Labels) -> list[tuple[Labels, float]]:
         return [(own, n) for each, own, n in self.series if each == name and wanted.items() <= own.items()]

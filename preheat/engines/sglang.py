@@ -131,10 +131,12 @@ def _search_space(flags: Flags) -> Space:
 def _counters(page: Scrape) -> Counters:
     ttft, gaps = "sglang:time_to_first_token_seconds", "sglang:inter_token_latency_seconds"
     running, queued = _requests(page)
-    firsts = page.total(f"{ttft}_count")
+    firsts, finished = page.total(f"{ttft}_count"), page.total("sglang:generation_tokens_total")
+    # What it calls the first token of a reply that is not streamed is the fiftieth. An embedding has none.
+    timed = page.without("is_streaming", "false") if finished else page
     # The first moves with each step. The second only when a request ends, but every version has it.
     stepped = known_sum([page.total("sglang:realtime_tokens_total", mode="decode"), firsts])
-    tokens = known_max([stepped, page.total("sglang:generation_tokens_total")])
+    tokens = known_max([stepped, finished])
     # Its counters appear with the first request.
     unused = 0 if running is not None else None
     return Counters(
@@ -146,9 +148,9 @@ def _counters(page: Scrape) -> Counters:
         requests=page.total("sglang:num_requests_total") or unused,
         prompt_tokens=page.total("sglang:prompt_tokens_total") or unused,
         output_tokens=tokens or unused,
-        first_tokens=firsts,
-        ttft_seconds=page.total(f"{ttft}_sum"),
-        ttft_buckets=page.buckets(ttft),
+        first_tokens=timed.total(f"{ttft}_count"),
+        ttft_seconds=timed.total(f"{ttft}_sum"),
+        ttft_buckets=timed.buckets(ttft),
         timed_tokens=page.total(f"{gaps}_count"),
         decode_seconds=page.total(f"{gaps}_sum"),
     )

@@ -56,6 +56,10 @@ def test_a_quantisation_is_served_changed_protected_from_broken_changes_and_roll
         with client.completions.create(model="lab/chat", stream=True, **long) as stream:
             next(stream)
             assert traffic_at(endpoint).in_flight == 1
+            [shown] = site.run("status", PREHEAT_API_KEY=KEY).expect(0).json["services"]
+    load = shown["load"]
+    assert (load["queued"], load["kv_cache_used"], load["missing"]) == (0, None, [])
+    assert load["tpot_since_start_s"] > 0 and load["output_tokens_per_s"] is not None
 
     deploy(site, "lab/chat:Q4_0", *CONTEXT).expect(0)
     split = sorted(name for name in chat_repo() if name.startswith("Q4_0/"))

@@ -4,9 +4,11 @@ import os
 import signal
 import uuid
 
+import httpx
 import tomlkit
 
 import preheat
+from tests import standin
 from tests.lab.harness.command import Command
 
 
@@ -17,7 +19,13 @@ def test_one_service_is_deployed_and_has_a_replica_healed_while_its_neighbour_bo
     recipes = [site.recipe("slow", "slow"), site.recipe("quick", "quick", {"replicas": 2})]
     common = {"cluster": str(site.cluster), "nodes": ["n1"], "supervise": "10s"}
     services = [{"recipe": str(recipe), **common} for recipe in recipes]
-    (tmp_path / "serve.toml").write_text(tomlkit.dumps({"name": name, "services": services}))
+    metrics = {"port": standin.free_port()}
+    (tmp_path / "serve.toml").write_text(
+        tomlkit.dumps({"name": name, "metrics": metrics, "services": services})
+    )
+
+    def scraped():
+        return httpx.get(f"http://127.0.0.1:{metrics['port']}/metrics", trust_env=False, timeout=60).text
 
     def states():
         return {each.service: each.state for each in preheat.status(site.cluster).services}
@@ -34,5 +42,8 @@ def test_one_service_is_deployed_and_has_a_replica_healed_while_its_neighbour_bo
         assert site.cues.ranks("quick")[0].pid == first.pid
         site.cues.release()
         serve.wait_for(lambda: states() == {"quick": "serving", "slow": "serving"}, 300)
+        serve.wait_for(
+            lambda: f'outages_total{{cause="crashed",cluster="{name}",service="quick"}} 1' in scraped()
+        )
     finally:
         serve.kill()

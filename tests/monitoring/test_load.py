@@ -39,7 +39,8 @@ SGLANG_AT_WORK = """
 sglang:realtime_tokens_total{mode="decode",tp_rank="0"} 500.0
 sglang:realtime_tokens_total{mode="prefill_compute",tp_rank="0"} 9000.0
 sglang:generation_tokens_total 100.0
-sglang:time_to_first_token_seconds_count 4.0
+sglang:time_to_first_token_seconds_count{is_streaming="true"} 3.0
+sglang:time_to_first_token_seconds_count{is_streaming="false"} 1.0
 """
 LLAMA_CPP = """
 llamacpp:tokens_predicted_total 30
@@ -74,7 +75,8 @@ def slot(busy, goes_on, decoded):
             {"running": 4, "queued": 0},
         ),
         ("sglang", SGLANG, {"/v1/loads": {"detail": "no"}}, {"running": 6}),
-        ("sglang", SGLANG + SGLANG_AT_WORK, {}, {"output_tokens": 504}),
+        ("sglang", SGLANG + SGLANG_AT_WORK, {}, {"output_tokens": 504, "first_tokens": 3}),
+        ("sglang", SGLANG_AT_WORK.replace("total 100", "total 0"), {}, {"first_tokens": 4}),
         ("sglang", "sglang:generation_tokens_total 100.0", {}, {"output_tokens": 100, "requests": None}),
         (
             "llama.cpp",

@@ -17,7 +17,7 @@ from preheat.state.records import Release
 from preheat.state.release_secrets import hide_secrets
 from preheat.state.replicas import replica_name
 from preheat.state.status.cluster import Status, surveyed_status
-from preheat.state.status.loaded import with_load, with_nodes_use
+from preheat.state.status.loaded import Pairs, with_load, with_nodes_use
 from preheat.state.status.readings import Readings
 from preheat.state.survey import Survey
 
@@ -51,29 +51,38 @@ class Monitor:
         self._hosts = Readings(lambda name: host_use(fleet.node(name)), "the node")
         self._gpus = Readings(lambda name: gpu_use(fleet.node(name)), "its GPU tool")
         self._earlier: deque[tuple[float, dict[str, Sample]]] = deque()
+        self._has_looked = False
 
     def look(self, only: str | None = None) -> Look:
-        first = not self._earlier
-        for node in self._fleet.nodes():
-            # A run waits over a minute for a node that has answered before. A view says that it is gone.
-            node.answered = node.docker_answered = False
-        self._hosts.ask(self._fleet.cluster.node_names)
+        first, self._has_looked = not self._has_looked, True
+        self._call_the_nodes()
         # The first look waits for the nodes as long as any command does.
         hosts = {} if first else self._hosts.collect(_NODE_PATIENCE_S)
         away = {name: each for name, each in hosts.items() if not isinstance(each, HostUse)}
         self._gpus.ask(name for name in self._fleet.cluster.node_names if name not in away)
         surveyed, status = surveyed_status(self._fleet, only, away=away)
+        pairs = self._pairs(surveyed, status, twice=first)
+        hosts = hosts or self._hosts.collect(_NODE_PATIENCE_S, surveyed.unreachable)
+        status = with_nodes_use(status, hosts, self._gpus.collect(_GPU_PATIENCE_S, surveyed.unreachable))
+        return Look(with_load(status, pairs), surveyed, {name: now for name, (_, now) in pairs.items()})
+
+    def _call_the_nodes(self) -> None:
+        for node in self._fleet.nodes():
+            # A run waits over a minute for a node that has answered before. A view says that it is gone.
+            node.answered = node.docker_answered = False
+        self._hosts.ask(self._fleet.cluster.node_names)
+
+    def _pairs(self, surveyed: Survey, status: Status, twice: bool) -> Pairs:
         releases = _running(surveyed, status)
         for name in releases:
+            # This also reads the credentials block that has its key.
             hide_secrets(surveyed.state(name), self._fleet.secrets)
         samples = self._sample(releases)
-        if first:
+        if twice:
             samples |= self._sample_again(releases, samples)
-        hosts = hosts or self._hosts.collect(0)
-        status = with_nodes_use(status, hosts, self._gpus.collect(_GPU_PATIENCE_S, surveyed.unreachable))
         pairs = {name: (self._before(name, sample), sample) for name, sample in samples.items()}
         self._remember(samples)
-        return Look(with_load(status, pairs), surveyed, samples)
+        return pairs
 
     def _sample(self, releases: Mapping[str, Release]) -> dict[str, Sample]:
         def begin(release: Release) -> Future[Sample]:
