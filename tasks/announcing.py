@@ -53,7 +53,8 @@ def announce_outcome(outcome: Outcome, after: Sequence[str] = (), found: str | N
         "hint": " ".join(dict.fromkeys(each.hint for each in failures if each.hint)) or None,
         "node": outcome.error.node if outcome.error else None,
     }
-    text = "\n".join(filter(None, [outcome.sentence, found and f"Supervision had found: {found}"]))
+    more = None if outcome.error or (outcome.message or "") in outcome.sentence else outcome.message
+    text = "\n".join(filter(None, [outcome.sentence, more, found and f"Supervision had found that {found}"]))
     _emit(outcome.outcome, outcome.outcome.replace("_", " "), None, text, fields, after)
 
 
@@ -105,4 +106,4 @@ def _told_by_subflows(event: str) -> list[str]:
 
 
 def _name(cluster: str | None, subject: str | None) -> str:
-    return " on ".join(filter(None, (subject, cluster)))
+    return " on ".join(filter(None, (subject, cluster))) or "preheat"

@@ -28,6 +28,7 @@ class Round:
         self.fleet, self.service = fleet, service
         self.faults = Faults(current_server(), fleet.cluster.name, service, fleet.secrets.blocks)
         self._silent: dict[str, PreheatError] = {}
+        self._announced: list[str] = []
 
     def saw(self, surveyed: Survey | None) -> None:
         """Any service's round can tell that a node is back."""
@@ -35,7 +36,6 @@ class Round:
             self._silent = surveyed.unreachable
             back = {*surveyed.views} - {*surveyed.unreachable}
             self.faults.close(lambda fault: fault.kind == "node" and fault.about in back)
-            self.faults.close(lambda fault: fault.kind == "cluster")
 
     def mended(self, *kinds: str, but: Fault | None = None) -> None:
         """This service's faults of these kinds are news if they return."""
@@ -68,13 +68,13 @@ class Round:
 
     @contextlib.contextmanager
     def attempting(self, fault: Fault, found: str | None = None) -> Iterator[None]:
-        """The subflows that fail inside are all part of `fault`. If the block ends well, it has healed it."""
-        found, healed = found and self.fleet.secrets.scrub(found), False
+        """The subflows that fail inside are all part of `fault`. A `healed` from inside tells of them too."""
+        found, before = found and self.fleet.secrets.scrub(found), len(self._announced)
         try:
             with holding_trouble() as held:
                 yield
-            healed = True
         finally:
+            healed = "healed" in self._announced[before:]
             sent = ["healed"] if healed else []
             for outcome in reversed(held) if healed else held:
                 announce_outcome(outcome, sent if healed else self.faults.tell(fault, outcome.outcome), found)
@@ -90,3 +90,4 @@ class Round:
         scrub = self.fleet.secrets.scrub
         alert = replace(alert, cause=scrub(alert.cause), hint=alert.hint and scrub(alert.hint))
         announce(alert, self.fleet.cluster.name, self.service, after)
+        self._announced.append(alert.event)

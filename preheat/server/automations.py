@@ -12,14 +12,22 @@ from preheat.server.settings import HEARTBEAT_S
 
 Automation = dict[str, Any]
 
-# Other flows on a shared server may beat more slowly, and are not ours to judge.
-# A tag would say so more simply, but every task of a tagged run asks the server for a concurrency slot.
+TAG = "preheat"
+"""Each deployment has it, and gives it to its runs."""
+_OUR_FLOW = {"prefect.resource.role": "flow", "prefect.resource.name": list(FLOWS)}
+RUNS_OF_OUR_FLOWS = {"match": {"prefect.resource.id": "prefect.flow-run.*"}, "match_related": _OUR_FLOW}
+# Other flows on a shared server may have the same names and beat more slowly, and are not ours to judge.
 OUR_RUNS = {
     "match": {
         "prefect.resource.id": "prefect.flow-run.*",
         "prefect.resource.name": [f"{flow} *" for flow in FLOWS],
     },
-    "match_related": {"prefect.resource.role": "flow", "prefect.resource.name": list(FLOWS)},
+    "match_related": _OUR_FLOW,
+}
+# An operator can give a deployment's run any name.
+_TAGGED_RUNS = {
+    **RUNS_OF_OUR_FLOWS,
+    "match_related": [_OUR_FLOW, {"prefect.resource.id": f"prefect.tag.{TAG}"}],
 }
 _MISSED_HEARTBEATS = 3
 # The events that one fault can send, one after another.
@@ -53,18 +61,29 @@ def zombie_automation(silence_s: float = _MISSED_HEARTBEATS * HEARTBEAT_S) -> Au
         "name": "preheat: crash zombie runs",
         "description": "A run whose process was killed would otherwise stay Running for ever.",
         "trigger": {
-            "type": "event",
-            "posture": "Proactive",
-            **OUR_RUNS,
-            "after": ["prefect.flow-run.heartbeat"],
-            "expect": ["prefect.flow-run.*"],
-            "for_each": ["prefect.resource.id"],
-            "threshold": 1,
-            "within": silence_s,
+            "type": "compound",
+            "require": "any",
+            "within": None,
+            # The second waits longer, so that a run which both match is marked once.
+            "triggers": [_on_silence(OUR_RUNS, silence_s), _on_silence(_TAGGED_RUNS, silence_s * 4 / 3)],
         },
         "actions": [
             {"type": "change-flow-run-state", "state": "CRASHED", "message": "Its heartbeat stopped."}
         ],
+    }
+
+
+def _on_silence(runs: dict[str, Any], seconds: float) -> dict[str, Any]:
+    """Any event breaks it, since a run's last one is named for its state, such as RolledBack."""
+    return {
+        "type": "event",
+        "posture": "Proactive",
+        **runs,
+        "after": ["prefect.flow-run.heartbeat"],
+        "expect": ["prefect.flow-run.*"],
+        "for_each": ["prefect.resource.id"],
+        "threshold": 1,
+        "within": seconds,
     }
 
 

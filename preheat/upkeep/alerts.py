@@ -15,13 +15,14 @@ NodeKind = Literal["node", "disk", "memory"]
 ServiceKind = Literal["down", "loop", "slow", "key", "record", "check", "watch", "update"]
 
 _NO_IMAGE = {"denied": "registry login refused", "busy": "registry rate limit"}
+_SSH_FAILURES = {"SSH authentication": "SSH key refused", "the host key": "host key not trusted"}
 
 
 @dataclass(frozen=True)
 class Fault:
     """Whoever finds the same trouble on a cluster names it the same."""
 
-    kind: NodeKind | ServiceKind | Literal["registry", "gateway", "cluster"]
+    kind: NodeKind | ServiceKind | Literal["registry", "gateway"]
     about: str
     """A node, a service, a registry's host, or the cluster."""
     detail: str = ""
@@ -79,9 +80,9 @@ def alerts_for(error: PreheatError, event: str, title: str, otherwise: Fault, se
 
 def node_alert(error: PreheatError) -> Alert:
     hint = error.hint or f"Check that {error.node} is on, and that its sshd and Docker answer."
-    return Alert(
-        "unreachable", "node unreachable", str(error), hint, Fault("node", str(error.node)), error.node
-    )
+    titles = (title for start, title in _SSH_FAILURES.items() if error.message.startswith(start))
+    title = next(titles, "node unreachable")
+    return Alert("unreachable", title, str(error), hint, Fault("node", str(error.node)), error.node)
 
 
 def as_one(alerts: Sequence[Alert]) -> Alert:

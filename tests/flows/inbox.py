@@ -26,10 +26,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Inbox:
-    """It has a name of its own for the test's cluster, since other tests' events reach it too."""
+    """Other tests' events reach it too, so it takes only those about the cluster that has its name."""
 
-    def __init__(self, server, listener):
-        self.name = f"t{uuid.uuid4().hex[:8]}"
+    def __init__(self, server, listener, name):
+        self.name = name or f"t{uuid.uuid4().hex[:8]}"
         self.url = f"http://127.0.0.1:{listener.server_port}"
         self._server, self.notes, self._taken = server, listener.notes, 0
 
@@ -59,11 +59,11 @@ class Inbox:
 
 
 @contextlib.contextmanager
-def open_inbox(server):
+def open_inbox(server, cluster=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as listener:
         listener.notes = []
         threading.Thread(target=listener.serve_forever, daemon=True).start()
-        inbox = Inbox(server, listener)
+        inbox = Inbox(server, listener, cluster)
         try:
             yield inbox
         finally:

@@ -12,9 +12,13 @@ from preheat.flows.start import start
 from preheat.flows.stop import stop
 from preheat.flows.supervise import supervise
 from preheat.flows.watch import watch
+from preheat.nodes.fleet import Fleet
 from preheat.server.automations import keep_automations, zombie_automation
+from preheat.spec.loading import load_cluster
+from preheat.upkeep.headroom import read_gauges
 from preheat.upkeep.supervision import condition_by_request
 from tests import standin
+from tests.flows.inbox import open_inbox
 from tests.lab.harness.system import wait_until
 from tests.lab.operations import QUICK, Runs
 
@@ -41,6 +45,14 @@ def service(deployed, lab):
     for node in lab.nodes[:2]:
         node.run(FORGET_EARLIER_HEALS)
     return deployed
+
+
+@pytest.fixture
+def inbox(prefect_server, monkeypatch):
+    with open_inbox(prefect_server, "rounds") as inbox:
+        monkeypatch.setenv("ALERT_URL", inbox.url)
+        inbox.subscribe({"url": {"secret": "ALERT_URL"}, "on": ["failed", "unreachable"]})
+        yield inbox
 
 
 def ending(flow, service, **parameters):
@@ -77,13 +89,24 @@ def test_a_push_for_another_architecture_restarts_nothing(service, lab):
     assert ending(watch, service) == "Unchanged"
 
 
-def test_a_registry_that_is_down_fails_the_round_and_not_the_service(service, lab):
-    lab.registry.stop()
-    try:
-        assert ending(watch, service) == "NoAnswer"
-    finally:
-        lab.registry.start()
+def test_a_registry_that_is_down_fails_the_round_and_not_the_service(service, lab, inbox):
+    for rounds in (2, 1):
+        lab.registry.stop()
+        try:
+            assert [ending(watch, service) for _ in range(rounds)] == ["NoAnswer"] * rounds
+        finally:
+            lab.registry.start()
+        assert ending(watch, service) == "Unchanged"
+    assert inbox.subjects() == ["svc: registry unreachable"] * 2
     assert lab.serving()
+
+
+def test_a_node_is_gauged_through_its_docker_and_its_ranks_logs_are_bounded(service, lab):
+    with Fleet(load_cluster(service.cluster)) as fleet:
+        assert {gauge.alert.node for gauge in read_gauges(fleet, fleet.nodes())} == {"n1", "n2"}
+    [rank] = lab.nodes[0].containers()
+    bounded = {"Type": "json-file", "Config": {"max-size": "50m", "max-file": "4"}}
+    assert rank.attrs["HostConfig"]["LogConfig"] == bounded
 
 
 def test_a_new_digest_keeps_the_model_and_a_rollback_from_it_is_respected(service, lab):

@@ -1,11 +1,14 @@
 """Which fault an error is, who hears of it, and when a figure is worth a warning."""
 
 import pytest
-from prefect.server.events.schemas.events import matches
+from prefect.server.events.schemas.automations import EventTrigger
+from prefect.server.events.schemas.events import RelatedResource, Resource, matches
 
 from preheat.bench.records import Point, Spread
 from preheat.errors import InputError, NodeUnreachable, PreheatError
-from preheat.server.automations import named_as_following, unless_following
+from preheat.nodes.ssh.failures import refused_login
+from preheat.nodes.ssh.route import route_to
+from preheat.server.automations import named_as_following, unless_following, zombie_automation
 from preheat.spec.gates import Benchmark
 from preheat.spec.notify import Notify
 from preheat.spec.reading import validated
@@ -18,6 +21,7 @@ from preheat.upkeep.pace import Reading, Streak, readings_of
 
 USUAL = Notify(block="a/b").on
 GB = 10**9
+HOP = route_to("node.example", user=None, port=None, key_file=None, known_hosts=None)[-1]
 
 
 def having(error, **attributes):
@@ -32,6 +36,7 @@ def having(error, **attributes):
         (NodesDown([PreheatError("no Docker", node="n1")]), "node unreachable", Fault("node", "n1")),
         (having(RegistryDown("503"), host="ghcr.io"), "registry unreachable", Fault("registry", "ghcr.io")),
         (having(NoImage("401"), kind="denied"), "registry login refused", Fault("watch", "chat", "denied")),
+        (refused_login("n1", HOP), "SSH key refused", Fault("node", "n1")),
         (NoImage("404"), "image not found", Fault("watch", "chat", "lacking")),
         (WrongKey("HTTP 401", node="n1"), "wrong API key", Fault("key", "chat")),
         (DamagedRecord("empty", node="n1"), "damaged record", Fault("record", "chat")),
@@ -84,6 +89,23 @@ def test_a_mistake_in_notify_is_refused_without_repeating_a_url(table, said):
     with pytest.raises(InputError) as raised:
         validated(Notify, table, "serve.toml")
     assert said in str(raised.value) and "private" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "tag", "is_ours"),
+    [("deploy chat on rack", "rack", True), ("hotfix", "preheat", True), ("calm-otter", "theirs", False)],
+)
+def test_our_runs_under_any_name_are_watched_for_silence_until_a_state_of_any_name(name, tag, is_ours):
+    run = Resource({"prefect.resource.id": "prefect.flow-run.1", "prefect.resource.name": name})
+    related = [
+        RelatedResource(
+            {"prefect.resource.id": id, "prefect.resource.role": role, "prefect.resource.name": "deploy"}
+        )
+        for id, role in (("prefect.flow.1", "flow"), (f"prefect.tag.{tag}", "tag"))
+    ]
+    triggers = [EventTrigger(**each) for each in zombie_automation()["trigger"]["triggers"]]
+    assert any(each.covers_resources(run, related) for each in triggers) == is_ours
+    assert all(each.expects("prefect.flow-run.RolledBack") for each in triggers)
 
 
 def point(concurrency, ttft, tpot):
