@@ -9,14 +9,11 @@ from cyclopts import Parameter
 from preheat.cli.options import JsonOption
 from preheat.cli.output import err
 from preheat.cli.running import report_outcome, run_flow
-from preheat.engines.mlx import DEFAULT_MODEL
 from preheat.errors import Refused
-from preheat.rollout.outcome import Outcome
 from preheat.server.background import stop_server
 from preheat.server.choice import ensure_server
 from preheat.spec.catalogue import catalogue
 from preheat.spec.cluster import LOCAL
-from preheat.spec.loading import load_recipe
 
 _SERVICE = "demo"
 
@@ -38,16 +35,9 @@ def demo(
         if outcome.outcome == "deployed" and not keep:
             stopped = run_flow("stop", service=_SERVICE, cluster=LOCAL)
             outcome = stopped if stopped.exit_code else outcome
-    code = report_outcome(outcome if json else _with_real_name(outcome), LOCAL, json, hints=keep)
+    code = report_outcome(outcome, LOCAL, json, hints=keep)
     if outcome.outcome == "deployed" and not keep:
         err.print("All that the demo started is stopped again. `preheat demo --keep` leaves it up.")
     elif outcome.endpoint:
         err.print(f"To end it: preheat stop {_SERVICE} --cluster {LOCAL}; preheat server stop")
     return code
-
-
-def _with_real_name(outcome: Outcome) -> Outcome:
-    if outcome.model != DEFAULT_MODEL:
-        return outcome
-    title = f"{load_recipe(catalogue()[_SERVICE]).recipe.model} (as {DEFAULT_MODEL})"
-    return outcome.model_copy(update={"model": title})

@@ -39,6 +39,9 @@ class Host(Protocol):
     secrets: Secrets
     docker_answered: bool
 
+    @property
+    def user(self) -> str: ...
+
     def open(self, argv: Sequence[str]) -> Stream: ...
 
     def persist(self, attempt: Callable[[], Result]) -> Result: ...

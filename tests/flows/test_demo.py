@@ -36,6 +36,8 @@ def test_three_real_mlx_ranks_answer_and_are_stopped_again(tmp_path, prefect_ser
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 
-    assert "Paris" in preheat("demo")["warmup"]["answer"]
+    outcome = preheat("demo")
+    assert "Paris" in outcome["warmup"]["answer"]
+    assert outcome["model_title"] == "HuggingFaceTB/SmolLM2-135M-Instruct (as default_model)"
     [service] = preheat("status", "--cluster", "local")["services"]
     assert (service["state"], service["ranks"]) == ("stopped", [])

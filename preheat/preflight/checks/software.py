@@ -59,8 +59,8 @@ def build_problems(fleet: Fleet, pins: Pins | None, serving_nodes: Collection[st
     image = pins.image if pins else None
     holder = image.holder if image and image.holder in serving_nodes else None
     at_risk = holder and hardware_named(fleet.cluster.node(holder).hardware).unified_memory
-    if image and at_risk and needs_build(fleet, image):
-        units = runtime_of(fleet.node(image.holder), "docker").units()
+    if image and holder and at_risk and needs_build(fleet, image):
+        units = runtime_of(fleet.node(holder), "docker").units()
         services = sorted({unit.service.partition("#")[0] for unit in units if unit.running})
         stops = " and ".join(f"`{fleet.command('stop', service)}`" for service in services)
         remedy = f"run {stops}" if stops else "stop what serves there"
