@@ -15,7 +15,7 @@ from preheat.errors import InputError, PreheatError
 from preheat.flows.drain import drain
 from preheat.flows.remove import remove
 from preheat.rollout.outcome import RunFailed
-from preheat.server.automations import keep_automations
+from preheat.server.automations import RUNS_OF_OUR_FLOWS
 from preheat.server.faults import Faults
 from preheat.tasks.announcing import announce
 from preheat.tasks.run import open_run
@@ -84,11 +84,12 @@ def test_a_webhook_and_a_block_get_any_text_whole_and_the_url_stays_secret(
             inbox.subscribe(HOOK)
 
 
-def test_a_run_and_its_subflow_that_die_together_send_one_alert_with_a_link(inbox, prefect_server):
-    outcomes, crashes = inbox.subscribe({**HOOK, "on": ["failed", "crashed"]})
+def test_a_run_and_its_subflow_that_die_together_send_one_alert_with_a_link(
+    inbox, prefect_server, monkeypatch
+):
     # Another test's crash must not be taken for the first of these.
-    crashes["trigger"]["match"] = {**crashes["trigger"]["match"], "preheat.test": inbox.name}
-    keep_automations(prefect_server, [outcomes, crashes])
+    monkeypatch.setitem(RUNS_OF_OUR_FLOWS["match"], "preheat.test", inbox.name)
+    inbox.subscribe({**HOOK, "on": ["failed", "crashed"]})
 
     def crash(name):
         resource = {
