@@ -15,6 +15,7 @@ import pytest
 import preheat
 from preheat.cli.main import run
 from preheat.deployments.monitoring.exporter import Exporter
+from preheat.flows.drain import drain
 from preheat.spec.metrics import Metrics
 from tests import standin
 from tests.flows.site import failure_of
@@ -103,6 +104,16 @@ def test_check_is_not_deceived_by_a_health_route_and_needs_no_key(site, monkeypa
     assert "svc is unhealthy: a request failed twice" in capfd.readouterr().out
     monkeypatch.delenv("PREHEAT_API_KEY")
     assert run(check) == 0
+
+
+def test_a_drained_node_that_is_off_is_shown_and_is_no_error(site, capfd):
+    drain("n2", site.cluster)
+    with site.unreachable("n2"):
+        capfd.readouterr()
+        assert run(["status", "--cluster", str(site.cluster)]) == 0
+        said = capfd.readouterr()
+    assert "free nodes: n1\nn2 is drained and does not answer; `preheat node resume n2" in said.out
+    assert "error" not in said.err
 
 
 def test_prometheus_scrapes_the_load_and_alerts_on_a_deploy_that_was_rolled_back(site, tmp_path):
