@@ -19,6 +19,8 @@ definitions:
 
 deployments:
   - <<: *on-the-pool
+    entrypoint: preheat.flows.status.status
+  - <<: *on-the-pool
     entrypoint: preheat.flows.deploy.deploy
   - <<: *on-the-pool
     entrypoint: preheat.flows.redeploy.redeploy
@@ -37,16 +39,14 @@ deployments:
   - <<: *on-the-pool
     entrypoint: preheat.flows.tune.tune
   - <<: *on-the-pool
-    entrypoint: preheat.flows.prune.prune
-  - <<: *on-the-pool
-    entrypoint: preheat.flows.watch.watch
-  - <<: *on-the-pool
-    entrypoint: preheat.flows.supervise.supervise
-  - <<: *on-the-pool
-    entrypoint: preheat.flows.status.status
-  - <<: *on-the-pool
     entrypoint: preheat.flows.remove.remove
+  - <<: *on-the-pool
+    entrypoint: preheat.flows.prune.prune
   - <<: *on-the-pool
     entrypoint: preheat.flows.drain.drain
   - <<: *on-the-pool
     entrypoint: preheat.flows.resume.resume
+  - <<: *on-the-pool
+    entrypoint: preheat.flows.watch.watch
+  - <<: *on-the-pool
+    entrypoint: preheat.flows.supervise.supervise

@@ -49,7 +49,7 @@ def service_flow(name: str) -> Callable[[Callable[Arguments, Result]], Flow[Argu
     return declare
 
 
-def _told(body: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def _told(body: Callable[..., Result]) -> Callable[..., Result]:
     """Prefect takes a state that is returned as the run's own, and hands what it holds to the caller."""
 
     @functools.wraps(body)

@@ -69,7 +69,7 @@ def in_form_words(text: str) -> str:
     commands = _COMMAND.findall(text)
     rest = _COMMAND.sub("\0", text.replace("\0", ""))
     for pattern, words in _REWORDINGS:
-        rest = re.sub(pattern, words, rest)  # type: ignore[call-overload]
+        rest = re.sub(pattern, words, rest)
     return re.sub("\0", lambda _: commands.pop(0), rest)
 
 

@@ -75,7 +75,9 @@ def test_a_path_that_never_existed_is_still_an_import_error():
 def test_every_deployments_entrypoint_is_a_flow_that_preheat_exports():
     for deployment in yaml.safe_load((ROOT / "deployments/prefect.yaml").read_text())["deployments"]:
         module, _, name = deployment["entrypoint"].rpartition(".")
-        assert getattr(importlib.import_module(module), name) is getattr(preheat, name)
+        flow = getattr(importlib.import_module(module), name)
+        # `preheat.status` is the function, which needs no Prefect.
+        assert flow.name == name and (name == "status" or flow is getattr(preheat, name))
 
 
 def test_the_manual_names_all_that_preheat_exports():
