@@ -61,7 +61,9 @@ def rollback(
             revive_gateway(run)
             hold = switch.hold
             target = earlier.placed(hold.surveyed, hold.allocation) if earlier else previous(switch.state)
+            passed_over = earlier.rejections(hold.surveyed) if earlier else {}
             outcome = _roll_back(run, switch, Change("rollback", target, because=because), replace, force)
+            switch.reject(passed_over)
             # A replica that cannot follow is no reason to return the others to what is being left.
             return Replicas(run, switch, gates=BOOT_GATES).follow(outcome, None)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from preheat.errors import GateFailed, PreheatError
 from preheat.state.api_key import key_change
+from preheat.state.differences import with_changes
 from preheat.state.lease import whoami
 from preheat.state.records import (
     HISTORY_KEPT,
@@ -75,7 +76,7 @@ def failed_elsewhere(
     first: ServiceState, new: Release, old: Release, others: Iterable[ServiceState], reason: str
 ) -> ServiceState:
     """The first replica's record speaks for the service, so what another learnt of an image is told there."""
-    first = first.changed(event("rolled_back", new, reason, action="deploy"))
+    first = first.changed(with_changes(event("rolled_back", new, reason, action="deploy"), old, new))
     rejections = (each.rejected.get(str(new.image_digest)) for each in others)
     blamed = [why for why in rejections if why and why.fingerprint and why.at > new.created_at]
     if not blamed or new.image_digest == old.image_digest:
@@ -104,6 +105,7 @@ def undone(state: ServiceState, ending: Event, *, restored: bool, settled: bool)
     assert state.journal
     began = Outage(since=state.journal.began_at, reason=str(ending.message))
     outage = (state.outage or began) if state.serving and not (restored or state.beside) else None
+    ending = with_changes(ending, state.current, state.journal.target)
     return state.changed(ending, journal=None if settled else state.journal, outage=outage)
 
 
@@ -117,6 +119,7 @@ def committed(
 ) -> ServiceState:
     """`because` is why healing fell back, if it did. `as_before` is a `Change`'s."""
     old, why_left = state.current, None if as_before else _against_the_old_image(state, because)
+    ending = with_changes(ending, old, release)
     rejected = {digest: why for digest, why in state.rejected.items() if digest != release.image_digest}
     if why_left and old and old.image_digest not in (None, release.image_digest):
         rejected[str(old.image_digest)] = Rejection(at=time.time(), reason=why_left[:_LONGEST_MESSAGE])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from preheat.errors import LeaseLost, PreheatError
@@ -122,6 +122,11 @@ class Switch:
             self.hold.save(state, essential=(plan, recipe) != (current.plan, current.recipe))
             steer(self.hold.fleet, self.state, Traffic.SERVE)
         return release
+
+    def reject(self, digests: Mapping[str, Rejection]) -> None:
+        """The reason that the record has for a digest already is the better one."""
+        if digests.keys() - self.state.rejected.keys():
+            self.hold.save(self.state.changed(rejected={**digests, **self.state.rejected}), essential=False)
 
     # The way there.
 
