@@ -34,6 +34,11 @@ _TITLES = {
     "tls_cert": "TLS certificate file",
     "tls_key": "TLS key file",
 }
+_WORDS = {
+    "this key is required": "is required",
+    "go in [ssh]": "go under SSH",
+    **{f"{key} is ": f"{_TITLES[key]} is " for key in ("tls_cert", "tls_key")},
+}
 _NAMED_ROWS = ("env", "ulimits")
 _PROBLEM = re.compile(r"((\w+)(?:[.\[][^:]*)?): (.*)")
 
@@ -47,7 +52,10 @@ def with_titles(problem: str) -> str:
     found = _PROBLEM.fullmatch(problem)
     if not (found and found[2] in Cluster.model_fields):
         return problem
-    return f"{' > '.join(_steps(found[1]))}: {found[3].replace('this key is required', 'is required')}"
+    problem = found[3]
+    for of_a_file, of_the_form in _WORDS.items():
+        problem = problem.replace(of_a_file, of_the_form)
+    return f"{' > '.join(_steps(found[1]))}: {problem}"
 
 
 def _steps(path: str) -> list[str]:

@@ -111,6 +111,7 @@ def test_pasted_tokens_are_trimmed_and_a_passphrase_is_not():
         ("nodes[1].host: this key is required", "Node 1 > Host: is required"),
         ("nccl.ib_hca[2]: is empty", "NCCL fabric > RDMA devices, row 2: is empty"),
         ("env.my_name.x: wrong: very", "Environment variables > my_name.x: wrong: very"),
+        ("gateway: tls_key is set", "Gateway: TLS key file is set"),
         ("and 3 more", "and 3 more"),
     ],
 )
