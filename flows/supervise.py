@@ -6,9 +6,9 @@ from preheat.errors import InputError, PreheatError
 from preheat.flows.healing import Healer
 from preheat.flows.shifts import Timekeeper
 from preheat.spec.hours import Hours
-from preheat.tasks.closing import end_round
 from preheat.tasks.defining import service_flow
 from preheat.tasks.gateway import revive_gateway
+from preheat.tasks.reporting.last_look import end_round
 from preheat.tasks.rounds import Round
 from preheat.tasks.run import open_run
 

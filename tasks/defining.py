@@ -17,9 +17,10 @@ from prefect.runtime import task_run
 from preheat.errors import PreheatError
 from preheat.server.attach import attached_server
 from preheat.server.slots import outlast_failed_renewals
-from preheat.tasks.endings import ended_by, ended_with
-from preheat.tasks.form_words import for_its_reader
-from preheat.tasks.naming import first_name, is_from_a_form
+from preheat.tasks.reporting.form_words import for_its_reader
+from preheat.tasks.reporting.names import first_name
+from preheat.tasks.reporting.origin import is_from_a_form, origin_passed_on
+from preheat.tasks.reporting.states import ended_by, ended_with
 from preheat.tasks.trimming import trimmed
 
 Arguments = ParamSpec("Arguments")
@@ -43,13 +44,13 @@ def service_flow(name: str) -> Callable[[Callable[Arguments, Result]], Flow[Argu
 
     def declare(body: Callable[Arguments, Result]) -> Flow[Arguments, Result]:
         return _AttachedFlow(
-            _told(body), name=name, flow_run_name=lambda: first_name(name), persist_result=False
+            _ending_in_a_state(body), name=name, flow_run_name=lambda: first_name(name), persist_result=False
         )
 
     return declare
 
 
-def _told(body: Callable[..., Result]) -> Callable[..., Result]:
+def _ending_in_a_state(body: Callable[..., Result]) -> Callable[..., Result]:
     """Prefect takes a state that is returned as the run's own, and hands what it holds to the caller."""
 
     @functools.wraps(body)
@@ -59,7 +60,8 @@ def _told(body: Callable[..., Result]) -> Callable[..., Result]:
             return body(*args, **kwargs)
         given = inspect.signature(body).bind(*args, **kwargs)
         try:
-            return ended_with(body(**trimmed(given, from_a_form=is_from_a_form())))
+            with origin_passed_on():
+                return ended_with(body(**trimmed(given, from_a_form=is_from_a_form())))
         except PreheatError as error:
             return ended_by(error)
 

@@ -11,8 +11,8 @@ from preheat.progress import Progress
 from preheat.rollout.admission import refuse_rejected
 from preheat.state.survey import Survey
 from preheat.tasks.defining import stage_task
-from preheat.tasks.naming import name_the_image
 from preheat.tasks.publishing import publish_plan
+from preheat.tasks.reporting.names import name_the_image
 from preheat.tasks.run import Run
 
 _KEY_KEPT = "this run was given another API key than the service has, and takes it only with `change_key`"

@@ -19,7 +19,7 @@ from preheat.progress import gpus_in_words
 from preheat.rollout.outcome import Outcome
 from preheat.tasks.announcing import announce_outcome
 from preheat.tasks.markdown import block, inline
-from preheat.tasks.summary import Account
+from preheat.tasks.reporting.summary import Account
 from preheat.tasks.timeline import Timeline
 
 Result = TypeVar("Result")

@@ -23,11 +23,11 @@ from preheat.rollout.outcome import Ending, Failure, Outcome, RunFailed
 from preheat.server.attach import current_server
 from preheat.state.differences import between
 from preheat.state.records import Release
-from preheat.tasks.closing import account_of
-from preheat.tasks.form_words import for_its_reader
 from preheat.tasks.live import LiveProgress
-from preheat.tasks.naming import name_the_image, subject_of, tag_run
 from preheat.tasks.publishing import publish_outcome
+from preheat.tasks.reporting.form_words import for_its_reader
+from preheat.tasks.reporting.last_look import account_of
+from preheat.tasks.reporting.names import name_the_image, subject_of, tag_run
 from preheat.tasks.timeline import Span, Timeline
 from preheat.tasks.unreadable import announce_unreadable
 

@@ -17,6 +17,13 @@ def slug(name: str) -> str:
     return f"{readable}--{hashlib.sha256(name.encode(errors='surrogatepass')).hexdigest()[:12]}"
 
 
+def image_tag(image: str) -> str:
+    """`registry.example/team/vllm:v1@sha256:…` is `vllm:v1`. With no tag, the digest's start stands in."""
+    name, _, digest = image.partition("@")
+    name = name.rpartition("/")[2]
+    return f"{name}@{digest.removeprefix('sha256:')[:12]}" if digest and ":" not in name else name
+
+
 def event_resource(*names: str) -> str:
     """What events are about, from a cluster's name and a service's. Triggers match on it."""
     return ".".join(["preheat.service", *map(slug, names)])

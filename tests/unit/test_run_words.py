@@ -12,9 +12,9 @@ from preheat.rollout.outcome import Failure, Outcome
 from preheat.server.overviews import overview_key
 from preheat.server.runs import FLOWS, FORMS
 from preheat.state.differences import Difference
-from preheat.tasks.form_words import FIELDS, SECRETS, in_form_words
-from preheat.tasks.naming import default_name, is_made_up
-from preheat.tasks.summary import Account
+from preheat.tasks.reporting.form_words import FIELDS, SECRETS, in_form_words
+from preheat.tasks.reporting.names import default_name, is_made_up
+from preheat.tasks.reporting.summary import Account
 from preheat.tasks.trimming import trimmed
 
 

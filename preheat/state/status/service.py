@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from shlex import quote
 
+from preheat.planning.names import image_tag
 from preheat.progress import gpus_in_words
 from preheat.record import Record
 from preheat.spec.sources.store import Origin
@@ -97,7 +98,7 @@ def service_status(
         stale=any(surveyed.may_be_stale(each.state.service) for each in found.values()),
         engine=release.plan.engine if release else None,
         model_title=release.plan.model_title if release else None,
-        image_tag=image and _image_tag(image),
+        image_tag=image and image_tag(image),
         nodes=tuple(gpus),
         gpus=gpus,
     )
@@ -118,11 +119,6 @@ def places_in_words(service: ServiceStatus) -> str:
     return ", ".join(
         f"{node} ({gpus_in_words(gpus)})" if gpus else node for node, gpus in service.gpus.items()
     )
-
-
-def _image_tag(reference: str) -> str:
-    name, at, digest = reference.partition("@")
-    return name.rpartition("/")[2] + at + digest.removeprefix("sha256:")[:12]
 
 
 def _overall(

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from preheat.diagnosis.cause import Diagnosis
+from preheat.planning.names import image_tag
 from preheat.progress import human_bytes, human_seconds
 from preheat.rollout.outcome import Failure, Outcome
 from preheat.state.differences import Difference
 from preheat.state.status import ServiceStatus, Status
 from preheat.tasks.markdown import block, inline, link
-from preheat.tasks.naming import tag_of
-from preheat.tasks.overview import services_table
+from preheat.tasks.reporting.overview import services_table
 
 _CHANGES_IN_A_MESSAGE = 4
 _DOWN = 3
@@ -125,7 +125,7 @@ def _release(serving: Outcome | ServiceStatus) -> str:
     count = (serving.replicas or 1) if isinstance(serving, Outcome) else serving.replicas_wanted
     about = [
         f"{serving.model_title} at {serving.endpoint}/v1",
-        serving.image and f"image {tag_of(serving.image)}",
+        serving.image and f"image {image_tag(serving.image)}",
         f"release {serving.release}",
         f"{count} replicas" if count > 1 else f"on {', '.join(serving.nodes)}",
     ]

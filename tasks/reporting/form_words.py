@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 
-from prefect.runtime import deployment
-
 from preheat import secrets
+from preheat.tasks.reporting.origin import is_read_in_the_ui
 
 FIELDS = {
     **{
@@ -74,4 +73,4 @@ def in_form_words(text: str) -> str:
 
 
 def for_its_reader(text: str) -> str:
-    return in_form_words(text) if deployment.id else text
+    return in_form_words(text) if is_read_in_the_ui() else text

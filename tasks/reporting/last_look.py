@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 
 from prefect import State
-from prefect.runtime import deployment
 
 from preheat.diagnosis.cause import Diagnosis
 from preheat.nodes.fleet import Fleet
@@ -14,9 +13,10 @@ from preheat.rollout.outcome import Outcome
 from preheat.server.attach import current_server
 from preheat.server.overviews import find_overview
 from preheat.state.status import Status
-from preheat.tasks.overview import keep_overview, refresh_overview
 from preheat.tasks.publishing import if_in_time
-from preheat.tasks.summary import Account
+from preheat.tasks.reporting.origin import is_read_in_the_ui
+from preheat.tasks.reporting.overview import keep_overview, refresh_overview
+from preheat.tasks.reporting.summary import Account
 
 _LOOK_S = 30.0
 _WELL = {"Healthy": "serving", "Stopped": "stopped"}
@@ -50,9 +50,11 @@ def _look(outcome: Outcome, fleet: Fleet) -> tuple[Status, str] | None:
     """Someone at a terminal waits for a look only if there is an overview that the run has outdated."""
     if not (server := current_server()):
         return None
-    if not deployment.id and (
+    if not is_read_in_the_ui() and (
         outcome.outcome in _CHANGES_NOTHING
         or not if_in_time(lambda: find_overview(server, fleet.cluster.name))
     ):
         return None
+    if fleet.stopping.is_set():
+        fleet.restart()
     return if_in_time(lambda: refresh_overview(server, fleet), _LOOK_S)

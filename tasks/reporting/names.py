@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from prefect.context import FlowRunContext
 from prefect.runtime import flow_run
 
 from preheat.nodes.fleet import in_background
+from preheat.planning.names import image_tag
 from preheat.server.attach import current_server
+from preheat.tasks.reporting.origin import is_from_a_form
 
 # What the UI's form comes filled in with, such as "Rustic-Zebra".
 _FROM_THE_FORM = re.compile(
@@ -26,17 +27,11 @@ def first_name(flow: str) -> str:
     return given if is_from_a_form() and not is_made_up(given) else default_name(flow, flow_run.parameters)
 
 
-def is_from_a_form() -> bool:
-    """Or from a schedule or the API: it is a deployment's own run, and no subflow of one."""
-    context = FlowRunContext.get()
-    return bool(context and context.flow_run and context.flow_run.deployment_id)
-
-
 def default_name(flow: str, parameters: Mapping[str, Any], image: str | None = None) -> str:
     subject = subject_of(parameters) or parameters.get("node") or _short(parameters.get("serve_file"))
     cluster = _short(parameters.get("cluster"))
     return " ".join(
-        filter(None, [flow, subject, cluster and f"on {cluster}", image and f"({tag_of(image)})"])
+        filter(None, [flow, subject, cluster and f"on {cluster}", image and f"({image_tag(image)})"])
     )
 
 
@@ -55,13 +50,6 @@ def is_made_up(name: str) -> bool:
     adjective, _, animal = name.partition("-")
     by_the_server = adjective in words("adj_any") and animal in words("subj")
     return by_the_server or not name.strip() or bool(_FROM_THE_FORM.fullmatch(name))
-
-
-def tag_of(image: str) -> str:
-    """`registry.example/team/vllm:v1@sha256:…` is `vllm:v1`. With no tag, the digest's start stands in."""
-    name, _, digest = image.partition("@")
-    name = name.rpartition("/")[2]
-    return f"{name}@{digest.removeprefix('sha256:')[:12]}" if digest and ":" not in name else name
 
 
 def name_the_image(image: str | None) -> None:

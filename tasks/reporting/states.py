@@ -13,14 +13,16 @@ from preheat.bench.records import Result
 from preheat.blocks.lookup import find_cluster, find_secrets
 from preheat.errors import NodeUnreachable, PreheatError
 from preheat.nodes.fleet import Fleet
+from preheat.planning.names import image_tag
 from preheat.rollout.outcome import Failure, Outcome, RunFailed
 from preheat.state.status import Status
-from preheat.tasks.closing import account_given, account_of
-from preheat.tasks.form_words import for_its_reader
-from preheat.tasks.naming import is_from_a_form, subject_of, tag_of, tag_run
-from preheat.tasks.overview import health_in_words
 from preheat.tasks.publishing import publish_account
-from preheat.tasks.summary import Account
+from preheat.tasks.reporting.form_words import for_its_reader
+from preheat.tasks.reporting.last_look import account_given, account_of
+from preheat.tasks.reporting.names import subject_of, tag_run
+from preheat.tasks.reporting.origin import is_from_a_form
+from preheat.tasks.reporting.overview import health_in_words
+from preheat.tasks.reporting.summary import Account
 
 
 def ended_with(result: object) -> State[Any]:
@@ -69,6 +71,6 @@ def _name(outcome: Outcome) -> str:
 
 def _measured(result: Result) -> str:
     subject, count = result.subject, len(result.points)
-    about = [subject.release and f"release {subject.release}", subject.image and tag_of(subject.image)]
+    about = [subject.release and f"release {subject.release}", subject.image and image_tag(subject.image)]
     named = ", ".join(filter(None, [subject.service or subject.url, *about]))
     return f"{named}: measured at {count} point{'s' * (count != 1)}. Nothing was changed."
