@@ -1,7 +1,7 @@
 """The manual's task pages, followed one after another on two lab nodes.
 
-Only the hosts, the images and the webhook's port differ from what the pages say, and listed services skip the
-benchmark, whose gate a busy machine could fail. The local Hub has the recipes' models under their real names.
+Only the hosts, the images and the webhook's port differ from what the pages say. To save time, the first
+deploy alone runs the slow gates, and nothing is supervised. The Hub has the models under their real names.
 """
 
 import json
@@ -16,8 +16,10 @@ from tests.lab.harness import gateway, wait_until
 from tests.lab.harness.node import USER
 from tests.lab.harness.reader import Reader, blocks_of
 
-PAGES = ("first-cluster", "team", "nightly")
+PAGES = ("first-cluster", "team", "nightly", "maintenance")
 RECIPES = ("starter", "qwen3-14b", "qwen3-embedding")
+QUICK = "benchmark.enabled = false, quality.enabled = false, warmup.rounds = 0"
+CHAT_FOLDER = ".cache/huggingface/hub/models--Qwen--Qwen3-14B-AWQ"
 
 
 class Manual:
@@ -37,7 +39,7 @@ class Manual:
             "echo '[gateway]'": f"{slots}; printf '[gateway]\\nimage = \"{gateway.table(lab)['image']}\"\\n'",
             "plan starter": f"plan starter --image {image}",
             "deploy starter": f"deploy starter --image {image}",
-            "set = {": "set = { benchmark.enabled = false,",
+            "set = {": f"supervise = false\nset = {{ {QUICK},",
             '["embed"] }': f'["embed"] }}\nimage = "{image}"',
             "= 32 }": f'= 32 }}\nimage = "{image}"',
             "vllm/vllm-openai:nightly": str(self._nightly),
@@ -121,3 +123,19 @@ def test_a_nightly_is_followed_and_can_be_rolled_back(manual):
     manual.read("nightly")
     assert manual.version() == "monday"
     manual.reader.end_jobs()
+
+
+def test_a_node_is_emptied_and_a_retired_models_disk_is_freed(manual):
+    def weights_of_chat():
+        """Large files are named by SHA-256. The small ones are the same in every model of the local Hub."""
+        blobs = [path for node in manual.lab.nodes[:2] for path in node.home.glob(f"{CHAT_FOLDER}/blobs/*")]
+        return [path for path in blobs if len(path.name) == 64]
+
+    manual.read("maintenance", through="Take a node out for repair")
+    where = {name: (each["state"], each["nodes"]) for name, each in manual.services().items()}
+    assert where == {"chat": ("serving", ["n1"]), "embed": ("serving", ["n1"])}
+    manual.read("maintenance", through="Retire a model")
+    assert weights_of_chat()
+    manual.read("maintenance")
+    assert not weights_of_chat()
+    assert list(manual.services()) == ["embed"]
