@@ -87,7 +87,8 @@ def test_a_node_without_ssh_and_one_without_docker_are_both_reported(clean):
     denied.write_text("#!/bin/sh\necho 'dial unix /run/docker.sock: permission denied' >&2; exit 1\n")
     denied.chmod(0o755)
     run = clean.preheat("doctor", "--cluster", cluster)
-    run.expect(2, "n1: SSH authentication as nobody-here", "n2: cannot use Docker", "usermod", "2 problems")
+    run.expect(2, "n1: SSH authentication as nobody-here", "n2: cannot use Docker", "2 problems")
+    run.expect(2, f"usermod -aG docker {USER}")
 
 
 def test_what_a_foreign_container_holds_is_free_only_when_it_is_taken_over(clean):
@@ -153,5 +154,5 @@ def test_a_build_is_refused_on_a_unified_memory_node_only_while_it_serves(clean)
     node.docker.containers.run(
         image.ref, ["600"], entrypoint="sleep", labels=labels, network="host", detach=True
     )
-    clean.preheat(*doctor).expect(2, "n1: own:1 must be built", "build_node", "preheat stop")
+    clean.preheat(*doctor).expect(2, "n1: own:1 must be built", "build_node", "preheat stop svc --cluster")
     clean.preheat(*doctor, "--name", "other").expect(2, "svc holds n1", "--replace")
