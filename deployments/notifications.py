@@ -8,7 +8,7 @@ from typing import Any
 
 from preheat.deployments.receivers import forget_other_webhooks, notification_block, webhook_block
 from preheat.server.api import Server
-from preheat.server.automations import RUNS_OF_OUR_FLOWS, Automation, on_each_event, unless_following
+from preheat.server.automations import TAGGED_RUNS, Automation, on_each_event, unless_following
 from preheat.spec.serve_file import Notify, ServeFile
 
 # A process that is killed takes its subflows with it, and they are marked within a heartbeat of each other.
@@ -49,7 +49,7 @@ def _triggers(server: Server, notify: Notify) -> Iterator[tuple[str, dict[str, A
         trigger = {
             "expect": ["prefect.flow-run.Crashed"],
             "within": _CRASHES_ARE_ONE_FOR_S,
-            **RUNS_OF_OUR_FLOWS,
+            **TAGGED_RUNS,
         }
         yield "crashed runs", trigger, _of_crashes(server)
 

@@ -14,6 +14,7 @@ from preheat.tasks.announcing import announce_outcome
 from preheat.tasks.defining import service_flow
 from preheat.tasks.markdown import inline
 from preheat.tasks.publishing import publish_markdown
+from preheat.tasks.reporting.names import tag_run
 from preheat.upkeep.apply.steps import Applied, concluded
 
 
@@ -29,6 +30,7 @@ def apply(serve_file: str, only: list[str] | None = None) -> Applied:
     url = server.run_url(flow_run.id) if server and flow_run.id else None
     if listener and url:
         listener.run_began(url)
+    tag_run()
     try:
         outcome = _apply(Path(serve_file), only)
     except PreheatError as error:

@@ -108,7 +108,9 @@ def report_outcome(outcome: Outcome, cluster: str, json: bool, doing: str = "run
         if failure:
             print_error(f"{lead}{failure}", hint=failure.hint, log=failure.log)
     console = err if json or outcome.exit_code else out
-    headline = outcome.message or _HEADLINES[outcome.outcome].format(service=outcome.service)
+    headline = outcome.message or _HEADLINES[outcome.outcome].format(
+        service=outcome.service or f"the {doing}"
+    )
     if outcome.exit_code == 3:
         headline = "a service is DOWN after the search" if doing == "search" else f"{headline}, and is DOWN"
     elif outcome.outcome == "failed" and (outcome.release or doing in ("stop", "search")):

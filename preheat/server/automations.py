@@ -13,20 +13,20 @@ from preheat.server.settings import HEARTBEAT_S
 Automation = dict[str, Any]
 
 TAG = "preheat"
-"""Each deployment has it, and gives it to its runs."""
-_OUR_FLOW = {"prefect.resource.role": "flow", "prefect.resource.name": list(FLOWS)}
-RUNS_OF_OUR_FLOWS = {"match": {"prefect.resource.id": "prefect.flow-run.*"}, "match_related": _OUR_FLOW}
+"""Each run has it, from its deployment or from its own first step."""
+_FLOWS = (*FLOWS, "apply")
+_OUR_FLOW = {"prefect.resource.role": "flow", "prefect.resource.name": list(_FLOWS)}
 # Other flows on a shared server may have the same names and beat more slowly, and are not ours to judge.
 OUR_RUNS = {
     "match": {
         "prefect.resource.id": "prefect.flow-run.*",
-        "prefect.resource.name": [f"{flow} *" for flow in FLOWS],
+        "prefect.resource.name": [f"{flow} *" for flow in _FLOWS],
     },
     "match_related": _OUR_FLOW,
 }
 # An operator can give a deployment's run any name.
-_TAGGED_RUNS = {
-    **RUNS_OF_OUR_FLOWS,
+TAGGED_RUNS = {
+    "match": {"prefect.resource.id": "prefect.flow-run.*"},
     "match_related": [_OUR_FLOW, {"prefect.resource.id": f"prefect.tag.{TAG}"}],
 }
 _MISSED_HEARTBEATS = 3
@@ -65,7 +65,7 @@ def zombie_automation(silence_s: float = _MISSED_HEARTBEATS * HEARTBEAT_S) -> Au
             "require": "any",
             "within": None,
             # The second waits longer, so that a run which both match is marked once.
-            "triggers": [_on_silence(OUR_RUNS, silence_s), _on_silence(_TAGGED_RUNS, silence_s * 4 / 3)],
+            "triggers": [_on_silence(OUR_RUNS, silence_s), _on_silence(TAGGED_RUNS, silence_s * 4 / 3)],
         },
         "actions": [
             {"type": "change-flow-run-state", "state": "CRASHED", "message": "Its heartbeat stopped."}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from preheat.bench.records import Point
@@ -79,9 +79,16 @@ def is_of_clients(load: Load) -> bool:
     return load.first_tokens >= _ENOUGH_REPLIES or (not load.ttft_s and load.timed_tokens >= _ENOUGH_TOKENS)
 
 
-def readings_of(load: Load, settings: Benchmark, points: Sequence[Point]) -> list[Reading]:
+def readings_of(
+    load: Load, settings: Benchmark, points: Sequence[Point], generates: bool = True
+) -> list[Reading]:
+    """What an embedder or a reranker reports as its first token is its whole reply."""
     measured = {name: value for name, value in _latencies_ms(load).items() if value}
-    return [*_against_limits(load, measured, settings), *_against_benchmark(load, measured, settings, points)]
+    found = [
+        *_against_limits(load, measured, settings),
+        *_against_benchmark(load, measured, settings, points),
+    ]
+    return found if generates else [replace(each, metric="e2e_ms") for each in found]
 
 
 def _latencies_ms(load: Load) -> dict[str, float]:

@@ -46,12 +46,12 @@ def why_slow(fleet: Fleet, state: ServiceState, service: str, homes: Sequence[No
     points = memory.points or _benchmarked(homes, service, release)
     if not (points or has_limits(plan.benchmark)):
         return None
-    sample = sample_engine(fleet, plan)
-    readings = readings_of(load := load_between(memory.sample, sample), plan.benchmark, points)
+    sample, generates = sample_engine(fleet, plan), plan.api.task == "generate"
+    readings = readings_of(load := load_between(memory.sample, sample), plan.benchmark, points, generates)
     if _is_in_doubt(load, readings):
         _send_a_request(Endpoint.of(here[0], plan))
         before, sample = sample, sample_engine(fleet, plan)
-        readings = readings_of(load_between(before, sample), plan.benchmark, points)
+        readings = readings_of(load_between(before, sample), plan.benchmark, points, generates)
     streak = memory.streak.after(readings)
     memory.model_copy(update={"points": points, "sample": sample, "streak": streak}).write(here, plan.service)
     return streak.cause

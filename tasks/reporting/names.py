@@ -12,6 +12,7 @@ from prefect.runtime import flow_run
 from preheat.nodes.fleet import in_background
 from preheat.planning.names import image_tag
 from preheat.server.attach import current_server
+from preheat.server.automations import TAG
 from preheat.tasks.reporting.origin import is_from_a_form
 
 # What the UI's form comes filled in with, such as "Rustic-Zebra".
@@ -59,7 +60,7 @@ def name_the_image(image: str | None) -> None:
 
 
 def tag_run(*names: str | None) -> None:
-    tags = {*flow_run.tags, *filter(None, names)}
+    tags = {TAG, *flow_run.tags, *filter(None, names)}
     if tags != set(flow_run.tags):
         _update({"tags": sorted(tags)})
 

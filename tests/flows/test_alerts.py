@@ -15,7 +15,7 @@ from preheat.errors import InputError, PreheatError
 from preheat.flows.drain import drain
 from preheat.flows.remove import remove
 from preheat.rollout.outcome import RunFailed
-from preheat.server.automations import RUNS_OF_OUR_FLOWS
+from preheat.server.automations import TAGGED_RUNS
 from preheat.server.faults import Faults
 from preheat.tasks.announcing import announce
 from preheat.tasks.run import open_run
@@ -88,7 +88,7 @@ def test_a_run_and_its_subflow_that_die_together_send_one_alert_with_a_link(
     inbox, prefect_server, monkeypatch
 ):
     # Another test's crash must not be taken for the first of these.
-    monkeypatch.setitem(RUNS_OF_OUR_FLOWS["match"], "preheat.test", inbox.name)
+    monkeypatch.setitem(TAGGED_RUNS["match"], "preheat.test", inbox.name)
     inbox.subscribe({**HOOK, "on": ["failed", "crashed"]})
 
     def crash(name):
@@ -99,7 +99,8 @@ def test_a_run_and_its_subflow_that_die_together_send_one_alert_with_a_link(
             "preheat.test": inbox.name,
         }
         flow = {"prefect.resource.id": "x", "prefect.resource.role": "flow", "prefect.resource.name": name}
-        emit_event("prefect.flow-run.Crashed", resource, related=[flow])
+        tag = {"prefect.resource.id": "prefect.tag.preheat", "prefect.resource.role": "tag"}
+        emit_event("prefect.flow-run.Crashed", resource, related=[flow, tag])
 
     note, *others = wait_until(lambda: crash("supervise") or inbox.take(), "the alert")
     crash("start")

@@ -17,7 +17,7 @@ def kept(site, node, service="svc"):
     return sorted(path.name for path in (site.folder / node / "data/services" / slug(service)).iterdir())
 
 
-def test_every_replica_goes_and_the_name_and_the_disk_are_free_again(new_site, monkeypatch):
+def test_every_replica_goes_and_the_name_and_the_disk_are_free_again(new_site, monkeypatch, prefect_server):
     site = new_site()
     deploy(site.recipe("old", keys={"replicas": 2, "aliases": ["chat"]}), site.cluster)
     assert "is a replica of svc" in failure_of(remove, "svc#2", site.cluster).error.message
@@ -41,6 +41,9 @@ def test_every_replica_goes_and_the_name_and_the_disk_are_free_again(new_site, m
 
     preview = prune(site.cluster, preview=True)
     assert (preview.removed, "would be removed" in preview.message) == ((), True)
+    shown = {"flow_runs": {"id": {"any_": [preview.run_url.rpartition("/")[2]]}}}
+    pages = {each["key"]: each["data"] for each in prefect_server.request("POST", "/artifacts/filter", shown)}
+    assert r"weights of lab\/tiny" in pages["prune"]
     freed = prune(site.cluster).removed
     assert freed == preview.removable
     assert {item.node for item in freed if "weights of lab/tiny" in item.what} == {"n1", "n2"}

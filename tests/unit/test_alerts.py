@@ -158,6 +158,11 @@ def test_slow_is_judged_at_a_load_that_was_measured_or_by_a_stated_limit(seen, s
     assert [each.metric for each in readings if each.is_slow] == slow
 
 
+def test_an_embedder_is_slow_to_reply_and_has_no_first_token():
+    slow, *_ = readings_of(load(ttft=160), Benchmark(), [point(1, 50, 10)], generates=False)
+    assert str(slow).startswith("the time of a request is 160.0 ms")
+
+
 @pytest.mark.parametrize(
     ("rounds", "is_slow"),
     [
