@@ -33,7 +33,7 @@ _COMMANDS = {
         "tune": ("tune:tune", "Find a recipe's fastest flags, by trying them on your own nodes."),
     },
     "Operate": {
-        "status": ("status:status", "Show each service and its ranks."),
+        "status": ("status:status", "Show each service, its load and its ranks."),
         "top": ("top:top", "Show the load on each service and node, live."),
         "logs": ("logs:logs", "Show the ranks' logs."),
         "history": ("history:history", "Show what has happened to a service."),
