@@ -1,4 +1,4 @@
-"""What a run leaves in Prefect: its plan, timeline and diagnosis, and an event."""
+"""What a run leaves in Prefect: its plan, its timeline and an event."""
 
 from __future__ import annotations
 
@@ -19,7 +19,6 @@ from preheat.progress import gpus_in_words
 from preheat.rollout.outcome import Outcome
 from preheat.tasks.announcing import announce_outcome
 from preheat.tasks.markdown import block, inline
-from preheat.tasks.reporting.summary import Account
 from preheat.tasks.timeline import Timeline
 
 Result = TypeVar("Result")
@@ -47,15 +46,7 @@ def _takes(plan: Plan, rank: RankSpec) -> str:
     return f", {gpus_in_words(rank.gpu_indices, share.gpu_memory_gb)}"
 
 
-def publish_account(account: Account) -> None:
-    outcome = account.outcome
-    publish_markdown("summary", inline(outcome.headline[:300]), account.summary)
-    if outcome.error:
-        publish_markdown("diagnosis", inline(str(outcome.error)[:300]), account.diagnosis)
-
-
-def publish_outcome(outcome: Outcome, timeline: Timeline, account: Account | None = None) -> None:
-    publish_account(account or Account(outcome))
+def publish_outcome(outcome: Outcome, timeline: Timeline) -> None:
     if timeline.spans:
         publish_markdown(
             "timeline",

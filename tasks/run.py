@@ -28,6 +28,7 @@ from preheat.tasks.publishing import publish_outcome
 from preheat.tasks.reporting.form_words import for_its_reader
 from preheat.tasks.reporting.last_look import account_of
 from preheat.tasks.reporting.names import name_the_image, subject_of, tag_run
+from preheat.tasks.reporting.summary import publish_account
 from preheat.tasks.timeline import Span, Timeline
 from preheat.tasks.unreadable import announce_unreadable
 
@@ -153,7 +154,8 @@ class Run:
         if self.outcome:
             if self._listener:
                 self._listener.run_ended(self.outcome)
-            publish_outcome(self.outcome, self.timeline, account_of(self.outcome, self.fleet, self.blamed))
+            publish_account(account_of(self.outcome, self.fleet, self.blamed))
+            publish_outcome(self.outcome, self.timeline)
 
     def failed(self, error: PreheatError, serving: Release | None = None, **fields: Any) -> RunFailed:
         ending: Ending = fields.pop("ending", "refused" if error.exit_code == 2 else "failed")

@@ -34,7 +34,9 @@ def remove(
     outcome = run_flow("remove", service=service, cluster=cluster)
     code = report_outcome(outcome, cluster, json, "removal")
     if not code:
-        (err if json else out).print(printable(f"  {'free disk':<10}{command_line(cluster, 'prune')}"))
+        (err if json else out).print(
+            printable(f"  {'next':<10}`{command_line(cluster, 'prune')}` frees its disk")
+        )
     return code
 
 

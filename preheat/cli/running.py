@@ -27,7 +27,7 @@ from preheat.cli.output import (
     scaling_in_words,
 )
 from preheat.errors import PreheatError
-from preheat.progress import human_bytes, human_seconds
+from preheat.progress import human_seconds
 from preheat.rollout.outcome import Outcome, RunFailed
 from preheat.server.choice import ensure_server
 from preheat.server.stored import find_cluster
@@ -153,8 +153,6 @@ def _details(outcome: Outcome, gateway: Gateway | None) -> Iterator[tuple[str, s
     if before or count > 1:
         yield "replicas", scaling_in_words(before, count) if before else str(count)
     yield from _findings(outcome)
-    if outcome.removed:
-        yield "removed", human_bytes(sum(item.bytes for item in outcome.removed))
     if downtime := _downtime(outcome, gateway):
         yield "downtime", downtime
     if outcome.key_change:

@@ -149,9 +149,7 @@ def why_not_fall_back(state: ServiceState) -> str | None:
     if state.previous is None:
         return "it has no previous release"
     if why := state.rejected.get(state.previous.image_digest or ""):
-        return (
-            f"the previous release's image was rejected ({why.reason}), so only `preheat rollback` tries it"
-        )
+        return f"the previous release's image was rejected ({why.reason}), so only your rollback tries it"
     return None
 
 

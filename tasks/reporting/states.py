@@ -16,13 +16,12 @@ from preheat.nodes.fleet import Fleet
 from preheat.planning.names import image_tag
 from preheat.rollout.outcome import Failure, Outcome, RunFailed
 from preheat.state.status import Status
-from preheat.tasks.publishing import publish_account
 from preheat.tasks.reporting.form_words import for_its_reader
 from preheat.tasks.reporting.last_look import account_given, account_of
 from preheat.tasks.reporting.names import subject_of, tag_run
 from preheat.tasks.reporting.origin import is_from_a_form
 from preheat.tasks.reporting.overview import health_in_words
-from preheat.tasks.reporting.summary import Account
+from preheat.tasks.reporting.summary import Account, publish_account
 
 
 def ended_with(result: object) -> State[Any]:

@@ -12,6 +12,7 @@ from preheat.rollout.outcome import Failure, Outcome
 from preheat.state.differences import Difference
 from preheat.state.status import ServiceStatus, Status
 from preheat.tasks.markdown import block, inline, link
+from preheat.tasks.publishing import publish_markdown
 from preheat.tasks.reporting.overview import services_table
 
 _CHANGES_IN_A_MESSAGE = 4
@@ -103,6 +104,13 @@ class Account:
             "Freed": outcome.removed and human_bytes(sum(item.bytes for item in outcome.removed)),
         }
         return (f"**{name}:** {inline(str(value))}" for name, value in facts.items() if value)
+
+
+def publish_account(account: Account) -> None:
+    outcome = account.outcome
+    publish_markdown("summary", inline(outcome.headline[:300]), account.summary)
+    if outcome.error:
+        publish_markdown("diagnosis", inline(str(outcome.error)[:300]), account.diagnosis)
 
 
 def _lead(outcome: Outcome) -> str:
