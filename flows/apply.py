@@ -36,6 +36,7 @@ def apply(serve_file: str, only: list[str] | None = None) -> Applied:
     except PreheatError as error:
         outcome = Applied(**dict(Outcome.of_error(error)))
     outcome = outcome.model_copy(update={"run_url": url})
+    tag_run(*(name for step in outcome.steps for name in (step.cluster, step.service)))
     if listener:
         listener.run_ended(outcome)
     publish_markdown("summary", inline(outcome.message or outcome.sentence), _report(outcome))
@@ -58,7 +59,7 @@ def _apply(path: Path, only: list[str] | None) -> Applied:
 
 
 def _report(outcome: Applied) -> str:
-    lines = ["# Apply", "", inline(outcome.message or outcome.sentence), ""]
+    lines = ["# Apply", "", "" if outcome.steps else inline(outcome.message or outcome.sentence), ""]
     for step in outcome.steps:
         title = inline(f"{step.action} {step.service} on {step.cluster}")
         url = step.result and step.result.run_url

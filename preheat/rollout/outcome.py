@@ -111,7 +111,8 @@ class Outcome(Record):
 
     @property
     def headline(self) -> str:
-        subject = " on ".join(filter(None, [self.service or "preheat", self.cluster]))
+        doer = self.service or (None if self.message and self.cluster else "preheat")
+        subject = " on ".join(filter(None, [doer, self.cluster]))
         return f"{subject}: {self.message or self.outcome.replace('_', ' ')}"
 
     @property

@@ -45,7 +45,11 @@ def unused_weights(
     """`keep` must hold the releases of this node and of `node_ids`. What other nodes claim stays."""
     models = [model for kept in keep for model in kept.pins.models]
     ids = {*node_ids, node.remote(records.node_id)(node.data_dir)}
+    by_repo: dict[str, list[str]] = {}
+    for model in models:
+        by_repo.setdefault(model.repo, []).extend([model.commit, *(file.blob for file in model.files)])
     needs = unused.Needs(
+        by_repo=by_repo,
         commits=[model.commit for model in models],
         digests=list({file.blob for model in models for file in model.files}),
         folders=[layout.model_files for kept in keep for layout in kept.plan.layouts if layout.model_files],

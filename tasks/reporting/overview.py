@@ -44,7 +44,8 @@ def overview_of(found: Status, at: datetime) -> str:
 def health_in_words(found: Status) -> str:
     if not any(node.reachable for node in found.nodes):
         return f"{found.cluster}: no node answers"
-    counts = [f"{count} {state}" for state, count in Counter(each.state for each in found.services).items()]
+    states = sorted((each.state for each in found.services), key=lambda state: state != "serving")
+    counts = [f"{count} {state}" for state, count in Counter(states).items()]
     away = [
         f"{node.name} {'is drained' if node.drained else 'does not answer'}"
         for node in found.nodes
@@ -65,11 +66,12 @@ def services_table(found: Status) -> str:
 
 
 def _row(service: ServiceStatus) -> str:
+    url = service.endpoint and service.state != "stopped" and f"{service.endpoint}/v1"
     cells = (
         [service.service],
         [service.state],
         [service.image_tag, service.release],
-        [service.model_title, service.endpoint and f"{service.endpoint}/v1", _places(service)],
+        [service.model_title, url or None, _places(service)],
     )
     return f"| {' | '.join('<br>'.join(map(inline, filter(None, lines))) for lines in cells)} |"
 

@@ -65,6 +65,8 @@ def _account_of_error(error: PreheatError) -> Account:
 
 
 def _name(outcome: Outcome) -> str:
+    if outcome.outcome == "pruned" and flow_run.parameters.get("preview"):
+        return "Previewed"
     return outcome.outcome.title().replace("_", "")
 
 

@@ -116,8 +116,9 @@ def publish_account(account: Account) -> None:
 def _lead(outcome: Outcome) -> str:
     if not outcome.exit_code:
         return "Serving now"
-    was_stopped = outcome.outcome == "rolled_back" and not outcome.overlapped
-    return "The old release is back" if was_stopped else "Still serving"
+    if outcome.outcome != "rolled_back":
+        return "Still serving"
+    return "The old release never stopped" if outcome.overlapped else "The old release is back"
 
 
 def _as_found(cluster: Status, name: str) -> str:

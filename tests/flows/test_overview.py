@@ -43,5 +43,10 @@ def test_a_mistake_is_raised_as_it_is_and_ends_the_run_as_refused(site):
     assert type(state.result(raise_on_failure=False)) is preheat.InputError
 
 
+def test_a_preview_does_not_pass_for_a_prune(site):
+    state = preheat.prune(site.cluster, preview=True, return_state=True)
+    assert (state.name, state.message.startswith("here: a preview")) == ("Previewed", True)
+
+
 def test_a_flows_function_still_returns_its_outcome_inside_another_flow(site):
     assert flow(lambda: preheat.prune.fn(str(site.cluster)), name="mine")().outcome == "pruned"

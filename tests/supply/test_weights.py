@@ -255,6 +255,17 @@ def test_pruning_removes_an_old_revision_and_keeps_what_the_new_one_shares(site,
     assert contents(nodes.cache("a")) == {}
 
 
+def test_pruning_frees_a_model_whose_files_another_repo_has_too(site, hub):
+    hub.publish(MODEL, model_files())
+    nodes = site(1)
+    [model] = nodes.fetch().models
+    mirror = nodes.pins.model_copy(update={"models": (model.model_copy(update={"repo": "mirror/tiny"}),)})
+
+    assert prune(nodes, [SimpleNamespace(plan=nodes.plan, pins=nodes.pins)]) == []
+    prune(nodes, [SimpleNamespace(plan=nodes.plan, pins=mirror)])
+    assert contents(nodes.cache("a")) == {}
+
+
 def test_pruning_leaves_what_the_user_downloaded(site, hub):
     hub.publish(MODEL)
     nodes = site(1)

@@ -144,7 +144,7 @@ FAILED = {"error": Failure(stage="health", node="n1", message="it died", hint="M
         (
             "rolled_back",
             SERVING | FAILED | {"overlapped": True},
-            f"rolled back: n1: it died. Still serving: {SERVES} What to do: Mend it.",
+            f"rolled back: n1: it died. The old release never stopped: {SERVES} What to do: Mend it.",
         ),
         ("stopped", {}, "stopped. Nothing serves as chat now."),
         ("refused", FAILED, "refused: n1: it died. What serves was not changed. What to do: Mend it."),

@@ -11,7 +11,7 @@ from preheat.agent.blobs.blob import Blob, read_json
 from preheat.agent.blobs.share import try_lock
 from preheat.agent.calls import Call, operation
 from preheat.agent.store import files
-from preheat.agent.store.hub_cache import CLAIM, NOTES, point_ref, repo_folders
+from preheat.agent.store.hub_cache import CLAIM, NOTES, folder_name, point_ref, repo_folders
 
 
 class Unused(TypedDict):
@@ -50,6 +50,8 @@ class Needs(TypedDict):
 
     commits: list[str]
     digests: list[str]
+    by_repo: dict[str, list[str]]
+    """Which of those are of each repo. A file that two repos have alike is in the cache twice."""
     folders: list[str]
     """For `model_mount`."""
     node_ids: list[str]
@@ -137,10 +139,29 @@ def _unlinked_blobs(repo: str, leaving: set[str], needed: set[str]) -> list[Blob
 @operation
 def weights(call: Call, hf_homes: list[str], needs: Needs) -> list[Unused]:
     """What this cluster brought, no longer needs, and no other has claimed."""
-    repos = sorted({os.path.realpath(repo) for hf_home in hf_homes for repo in repo_folders(hf_home)})
+    names: dict[str, set[str]] = {}
+    for folder in (folder for hf_home in hf_homes for folder in repo_folders(hf_home)):
+        names.setdefault(os.path.realpath(folder), set()).add(os.path.basename(folder).lower())
     return [
-        found for repo in repos if not _busy(os.path.join(repo, NOTES)) for found in _unused_in(repo, needs)
+        found
+        for repo in sorted(names)
+        if not _busy(os.path.join(repo, NOTES))
+        for found in _unused_in(repo, _of_repo(needs, names[repo]))
     ]
+
+
+def _of_repo(needs: Needs, names: set[str]) -> Needs:
+    """Links can give one folder several `names`."""
+    own = {
+        each
+        for repo, pinned in needs["by_repo"].items()
+        if folder_name(repo).lower() in names
+        for each in pinned
+    }
+    narrowed = needs.copy()
+    narrowed["commits"] = [each for each in needs["commits"] if each in own]
+    narrowed["digests"] = [each for each in needs["digests"] if each in own]
+    return narrowed
 
 
 @operation
