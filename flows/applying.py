@@ -16,8 +16,8 @@ from preheat.flows.stop import stop
 from preheat.progress import Listener, Progress
 from preheat.rollout.outcome import Outcome
 from preheat.server.applying import Target
+from preheat.state.shifts import Staged, note_shift, standing_of
 from preheat.upkeep.apply.steps import Step, Wanted, staging
-from preheat.upkeep.shifts import Staged, note_shift, standing_of
 
 
 def take_steps(target: Target) -> list[Step]:

@@ -35,6 +35,8 @@ def drain(node: str, cluster: str, credentials: str | None = None) -> Outcome:
         if said := gateway_warning(run.fleet, node):
             run.reporter("gateway")(Progress(said, warning=True))
         report = DrainReport(run.fleet, look_at(run, node), node, records, failures)
+        for said in report.crowded:
+            run.reporter("move")(Progress(said, warning=True))
         if error := report.error():
             down = any(each.exit_code == NOT_RESTORED for each in failures.values())
             said = f"{node} is not empty, as a service failed" if down else f"{node} is not empty"

@@ -14,10 +14,11 @@ from preheat.progress import human_seconds
 from preheat.rollout.outcome import RunFailed
 from preheat.spec.hours import Hours
 from preheat.state.lease import Holder
+from preheat.state.shifts import Shift, Staged, answering, note_shift
 from preheat.state.survey import Survey, survey
 from preheat.upkeep.alerts import Fault, NodesDown
 from preheat.upkeep.backoff import Backoff
-from preheat.upkeep.shifts import Due, Shift, Staged, answering, due, is_running, note_shift
+from preheat.upkeep.shifts import Due, due, is_running
 
 _PATIENCE_S = 600
 _LOOK_EVERY_S = 2

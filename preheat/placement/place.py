@@ -30,6 +30,7 @@ from preheat.planning.allocator.room import Claim, Room, in_the_way_of
 from preheat.planning.listening import LOOPBACK, addressed
 from preheat.planning.planner import blaming
 from preheat.spec.cluster import Cluster
+from preheat.state.shifts import awaited_nodes
 from preheat.state.survey import Survey, require_reachable
 
 
@@ -48,7 +49,28 @@ def place(
     is to boot `beside` its current release, and then nothing is displaced. Raises Refused.
     """
     placing = Placing(fleet.cluster, surveyed, request, keep, beside, preferred)
-    return _placed(fleet, placing, _nodes(fleet, placing))
+    found = _placed(fleet, placing, _nodes(fleet, placing))
+    return _clear_of_awaited(fleet, placing, found) if beside or request.avoid else found
+
+
+def _clear_of_awaited(fleet: Fleet, placing: Placing, found: Allocation) -> Allocation:
+    """A node that is idle until another service's hours is no spare, as a release stays where it boots.
+
+    A service that has to move takes one only if there is no other room.
+    """
+    own = {node for each in filter(None, (placing.own, *placing.keep)) for node in each.nodes}
+    if placing.request.nodes is not None or own.issuperset(found.nodes):
+        return found
+    awaited = awaited_nodes(fleet, placing.surveyed).keys() - own
+    if awaited.isdisjoint(found.nodes):
+        return found
+    placing = replace(placing, request=placing.request.avoiding(sorted(awaited)))
+    try:
+        return _placed(fleet, placing, _nodes(fleet, placing))
+    except Refused:
+        if placing.beside:
+            raise
+        return found
 
 
 def place_privately(fleet: Fleet, placing: Placing, ports_from: int) -> Allocation:

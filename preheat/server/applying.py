@@ -15,11 +15,11 @@ from preheat.placement.tenants import Tenant
 from preheat.preflight.preview import refuse_offline
 from preheat.server.listed import Listed, folder_of, read_serve_file, services_of
 from preheat.server.sites import Tour, Visit, remember_sites
+from preheat.state.shifts import note_shift
 from preheat.upkeep.apply.listing import Site, write_listing
 from preheat.upkeep.apply.owner import Owner
 from preheat.upkeep.apply.proposal import Proposal, propose
 from preheat.upkeep.apply.steps import Applied, Step, Wanted
-from preheat.upkeep.shifts import note_shift
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,6 @@ def _wanted(path: Path, number: int, listed: Listed) -> Wanted:
     try:
         refuse_offline(listed.cluster, request.for_replicas)
     except Refused as error:
-        raise type(error)(
-            f"{path}: services[{number}]: {error}", hint=error.hint, stage=error.stage
-        ) from None
+        said, hint = (text and text.replace("--nodes", "`nodes`") for text in (str(error), error.hint))
+        raise type(error)(f"{path}: services[{number}]: {said}", hint=hint, stage=error.stage) from None
     return Wanted(Tenant(request, listed.hours), listed.recipe, listed.overrides, listed.entry.credentials)

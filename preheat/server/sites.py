@@ -16,12 +16,12 @@ from preheat.server.listed import beside
 from preheat.server.stored import find_cluster, find_secrets
 from preheat.spec.cluster import Cluster
 from preheat.spec.home import preheat_home
+from preheat.state.shifts import answering
 from preheat.state.survey import survey
 from preheat.upkeep.apply.listing import Site, read_listings
 from preheat.upkeep.apply.owner import Owner
 from preheat.upkeep.apply.proposal import Found
 from preheat.upkeep.apply.steps import Wanted
-from preheat.upkeep.shifts import answering
 
 _SITES = TypeAdapter(list[Site])
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from preheat.errors import PreheatError, Refused
 from preheat.nodes.fleet import Fleet
+from preheat.state.records import ServiceState
 from preheat.state.replicas import service_of, wanted_replicas
+from preheat.state.shifts import awaited_nodes
 from preheat.state.survey import Survey
 from preheat.upkeep.node_drain import still_on
 
@@ -24,9 +26,24 @@ class DrainReport:
 
     @property
     def moves(self) -> list[str]:
-        states = (state for state in map(self.surveyed.state, self.records) if state.serving)
-        gone = (state for state in states if self.node not in state.nodes)
-        return [f"{state.service} moved to {', '.join(state.nodes)}" for state in gone]
+        return [f"{state.service} moved to {', '.join(state.nodes)}" for state in self._moved]
+
+    @property
+    def crowded(self) -> list[str]:
+        """Warnings, for each move that ended where another service is due."""
+        awaited = awaited_nodes(self.fleet, self.surveyed)
+        return [
+            f"{state.service} is now on {node}, where {awaited[node]} starts when its hours begin, "
+            "and may leave it no room"
+            for state in self._moved
+            for node in state.nodes
+            if node in awaited
+        ]
+
+    @property
+    def _moved(self) -> list[ServiceState]:
+        states = map(self.surveyed.state, self.records)
+        return [state for state in states if state.serving and self.node not in state.nodes]
 
     def error(self) -> PreheatError | None:
         """Unless the node can be switched off now. The mark stands, so it is no refusal."""

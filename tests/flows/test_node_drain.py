@@ -3,13 +3,32 @@
 from preheat import deploy, history, prune, rollback, start, stop
 from preheat.flows.drain import drain
 from preheat.flows.resume import resume
+from preheat.placement.likely import room_beside
+from preheat.placement.request import Request
+from preheat.spec.loading import load_recipe
 from preheat.state.ledger import read_releases
+from preheat.state.shifts import Staged, note_shift
 from tests import standin
 from tests.flows.site import failure_of
 
 
 def nodes_of(site):
     return {name: " ".join(state.nodes) for name, state in site.survey().states.items() if state.serving}
+
+
+def stage_for_the_night(site, node):
+    """As `apply` does for a service that is outside its hours."""
+    recipe = load_recipe(str(site.recipe("later", name="night")))
+    with site.fleet() as fleet:
+        staged = Staged(recipe=recipe, nodes=(node,), keep_image=False, over="")
+        note_shift(fleet, site.survey(), "night", False, staged)
+
+
+def spare_for(site, service):
+    surveyed = site.survey()
+    with site.fleet() as fleet:
+        found = room_beside(fleet, Request(surveyed.state(service).current.recipe, service), surveyed)
+    return found and found.nodes
 
 
 def test_replicas_and_their_neighbours_move_under_load_with_the_same_release(new_site):
@@ -63,8 +82,13 @@ def test_with_no_room_nothing_stops_until_room_is_made(site):
 def test_a_node_that_is_off_can_be_drained_and_holds_up_nothing(new_site):
     site = new_site()
     deploy(site.recipe("one"), site.cluster, nodes=["n2"])
+    assert spare_for(site, "svc") == ("n1",)
+    stage_for_the_night(site, "n1")
+    assert spare_for(site, "svc") is None
     with site.unreachable("n2"):
-        assert drain("n2", site.cluster).message == "n2 is drained; svc moved to n1"
+        done = drain("n2", site.cluster)
+        assert done.message == "n2 is drained; svc moved to n1"
+        assert any("svc is now on n1, where night starts" in said for said in done.warnings)
         assert site.clients().ask().version == "one"
         assert not site.status().stale
         assert any("n2 is drained" in said for said in prune(site.cluster).warnings)

@@ -4,7 +4,8 @@ import pytest
 
 from preheat.spec.hours import Hours
 from preheat.state.records import Event, Removal, ServiceState
-from preheat.upkeep.shifts import Due, Shift, Staged, due
+from preheat.state.shifts import Shift, Staged
+from preheat.upkeep.shifts import Due, due
 
 at = datetime.fromisoformat
 NIGHTS = "Mon-Fri 20:00-08:00; Sat,Sun 00:00-24:00"

@@ -18,11 +18,13 @@ from preheat.spec.loading import LoadedRecipe
 from preheat.state.api_key import with_keys
 from preheat.state.condition import Condition, judge
 from preheat.state.differences import Difference
+from preheat.state.drains import DrainMark
 from preheat.state.records import Release
 from preheat.state.replicas import out_of_step, wanted_replicas
+from preheat.state.shifts import Staged, deploy_digest
 from preheat.state.survey import Survey
 from preheat.upkeep.apply.steps import Action, Step
-from preheat.upkeep.shifts import Staged, deploy_digest, is_running
+from preheat.upkeep.shifts import is_running
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,17 @@ class Comparison:
         serving = nodes_of(recorded_places(surveyed, name)) if surveyed.state(name).serving else ()
         for node in self.tenant.request.nodes or (serving if self.is_active else ()):
             if mark := surveyed.drained.get(node):
-                return Refused(
-                    f"it was {mark}", node=node, hint="Resume that node, or move the service off it."
-                )
+                return self._kept_off(node, mark)
             if node in surveyed.unreachable:
                 return surveyed.unreachable[node]
         return None
+
+    def _kept_off(self, node: str, mark: DrainMark) -> Refused:
+        if self.tenant.request.nodes:
+            hint = f"Resume {node}, or give the service other `nodes` in the file."
+            return Refused(f"its `nodes` name {node}, which was {mark}", hint=hint)
+        hint = f"Resume {node}, or make room elsewhere and drain it again."
+        return Refused(f"it is still on {node}, which was {mark}", hint=hint)
 
     def blocked(self, error: PreheatError) -> Step:
         return self._step("blocked", str(error), error=Failure.of(error))

@@ -13,9 +13,9 @@ from preheat.nodes.fleet import Fleet, attempts
 from preheat.nodes.node import Node
 from preheat.planning.names import slug
 from preheat.record import Record
+from preheat.state.shifts import answering
 from preheat.state.survey import Survey
 from preheat.upkeep.apply.owner import Owner
-from preheat.upkeep.shifts import answering
 
 
 class Site(Record):

@@ -11,11 +11,11 @@ from preheat.nodes.fleet import Fleet
 from preheat.placement.tenants import Places
 from preheat.placement.together import Arrangement, arrange, room_of
 from preheat.state.replicas import service_of
+from preheat.state.shifts import Shift, Staged
 from preheat.state.survey import Survey
 from preheat.upkeep.apply.comparing import Comparison
 from preheat.upkeep.apply.listing import Listings
 from preheat.upkeep.apply.steps import Step, Wanted, in_order
-from preheat.upkeep.shifts import Shift, Staged
 
 Connect = Callable[[str | None], Fleet]
 """To the cluster, with a credentials block. Each service has secrets of its own."""

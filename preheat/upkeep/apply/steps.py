@@ -12,7 +12,7 @@ from preheat.record import Record
 from preheat.rollout.outcome import Failure, Outcome
 from preheat.spec.bundle import packed
 from preheat.state.differences import Difference
-from preheat.upkeep.shifts import Staged
+from preheat.state.shifts import Staged
 
 _DOWN = 3
 
