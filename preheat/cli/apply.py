@@ -14,7 +14,7 @@ from rich.text import Text
 from preheat.cli.options import JsonOption
 from preheat.cli.output import agreed, err, out, print_error, print_json, print_warning, printable
 from preheat.errors import Refused
-from preheat.rollout.outcome import Outcome
+from preheat.rollout.outcome import Failure, Outcome
 from preheat.server.applying import looked_at
 from preheat.upkeep.apply.steps import Applied, Step, concluded
 
@@ -49,16 +49,17 @@ def apply(
             application.remember()
     if not keys:
         return _ended(concluded(found, found.steps), json)
-    if not yes:
-        _ask()
+    if not yes and (refusal := _ask()):
+        print_error(refusal.message, hint=refusal.hint)
+        refused = {"outcome": "refused", "exit_code": refusal.exit_code, "error": Failure.of(refusal)}
+        return _ended(found.model_copy(update=refused), json)
     return _report(_run(serve_file, keys), console, json)
 
 
-def _ask() -> None:
+def _ask() -> Refused | None:
     if not sys.stdin.isatty():
-        raise Refused("nothing was changed, as nobody is here to ask", hint="Pass --yes to take these steps.")
-    if not agreed("Take these steps?"):
-        raise Refused("nothing was changed")
+        return Refused("nothing was changed, as nobody is here to ask", hint="Pass --yes to go on.")
+    return None if agreed("Take these steps?") else Refused("nothing was changed")
 
 
 def _run(serve_file: Path, keys: list[str]) -> Outcome:

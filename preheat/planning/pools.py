@@ -118,7 +118,8 @@ def pool_of(recipe: Recipe, cluster: Cluster, names: Sequence[str], facts: Mappi
     found = _pools_in(kind, recipe, cluster, [slots for slots in _slots(kind) if slots <= fewest])
     if exact := [pool for pool in found if pool.need == len(names)]:
         return exact[0]
-    have = f"cluster {cluster.name} has" if len(names) == len(cluster.nodes) else "--nodes names"
+    is_too_small = len(names) == len(cluster.nodes) < found[0].need
+    have = f"cluster {cluster.name} has" if is_too_small else "--nodes names"
     raise ValueError(_miscounted(found[0], f"{have} {len(names)}"))
 
 

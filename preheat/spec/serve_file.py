@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from preheat.spec.hours import Hours
 from preheat.spec.metrics import Metrics
 from preheat.spec.notify import Notice as Notice
 from preheat.spec.notify import Notify as Notify
+from preheat.spec.recipe import Recipe
 from preheat.spec.service_overrides import Settings, Variables
 from preheat.spec.table import Table
 from preheat.spec.values import Address, Count, Line, Port, Seconds
@@ -93,6 +94,15 @@ class Service(Table):
     prune: Line | None = None
     """A cron schedule for pruning its cluster."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_bare_overrides(cls, given: object) -> object:
+        own = {*cls.model_fields, *ServeFile.model_fields}
+        for key in given if isinstance(given, dict) else ():
+            if key.replace("-", "_") not in own and (key in Recipe.model_fields or "-" in key):
+                raise ValueError(f"{key} is for the recipe or its engine; write set = {{ {key} = ... }}")
+        return given
+
 
 class Webhook(Table):
     """The receiver of registry notifications. It runs only when the file has this table."""
@@ -120,6 +130,14 @@ class ServeFile(Table):
     metrics: Metrics | None = None
     notify: tuple[Notify, ...] = ()
     services: tuple[Service, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_other_files(cls, given: object) -> object:
+        keys = given.keys() if isinstance(given, dict) and "services" not in given else ()
+        if kind := "a recipe" if "model" in keys else "a cluster file" if "hardware" in keys else None:
+            raise ValueError(f"this is {kind}; a serve file names it in a [[services]] table")
+        return given
 
     @property
     def run_limit(self) -> int:

@@ -75,9 +75,10 @@ def repo(new_site):
 
 def test_a_file_is_applied_edited_and_emptied(repo):
     repo.lists(chat={}, embed={"nodes": ["n1"]})
-    unasked = repo.command()
+    unasked = repo.command("--json")
     assert (unasked.returncode, repo.serving()) == (2, {}), unasked.stderr
-    assert "deploy  chat on here" in unasked.stdout and "--yes" in unasked.stderr
+    assert "deploy  chat on here" in unasked.stderr and "--yes" in unasked.stderr
+    assert {step["service"] for step in json.loads(unasked.stdout)["steps"]} == {"chat", "embed"}
 
     assert apply(repo.path).outcome == "applied"
     assert repo.serving() == {"chat": ("n2",), "embed": ("n1",)}
