@@ -12,8 +12,8 @@ from preheat.server.applying import looked_at
 from preheat.server.attach import current_server
 from preheat.tasks.announcing import announce_outcome
 from preheat.tasks.defining import service_flow
+from preheat.tasks.in_time import publish_markdown
 from preheat.tasks.markdown import inline
-from preheat.tasks.publishing import publish_markdown
 from preheat.tasks.reporting.names import tag_run
 from preheat.upkeep.apply.steps import Applied, concluded
 

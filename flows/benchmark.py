@@ -7,7 +7,7 @@ from preheat.errors import InputError
 from preheat.gates.benchmark.on_request import serving_release, settings_with
 from preheat.spec.cluster import LOCAL
 from preheat.spec.gates import Benchmark, Dataset
-from preheat.tasks.benchmark import measure_address, measure_service
+from preheat.tasks.benchmark import measure_address, measure_service, summed_up
 from preheat.tasks.defining import service_flow
 from preheat.tasks.run import open_run
 
@@ -49,8 +49,10 @@ def benchmark(
     changes = {**sweep, "prefix_len": prefix_len, "requests": requests, "tool": tool, "dataset": dataset}
     with open_run(cluster, credentials) as run:
         if url and not service:
-            return measure_address(run, url, model, settings_with(Benchmark(), changes, set or ()))
+            settings = settings_with(Benchmark(), changes, set or ())
+            return summed_up(run, measure_address(run, url, model, settings), None)
         if url or not service:
             raise InputError("a benchmark needs either a service or a url")
         release = serving_release(run.fleet, service)
-        return measure_service(run, release, settings_with(release.plan.benchmark, changes, set or ()))
+        settings = settings_with(release.plan.benchmark, changes, set or ())
+        return summed_up(run, measure_service(run, release, settings), release)

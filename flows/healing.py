@@ -13,6 +13,7 @@ from preheat.errors import PreheatError
 from preheat.rollout.outcome import RunFailed
 from preheat.rollout.routing import try_to_steer
 from preheat.tasks.outages import backing_off, end_crash_loop, healed, unhealed
+from preheat.tasks.reporting.summary import Account, sentences
 from preheat.tasks.rounds import Round
 from preheat.tasks.run import Run
 from preheat.tasks.warning import warn
@@ -64,6 +65,9 @@ class Healer:
         if not worst.is_failed() and first.condition is not Verdict.LOCKED:
             self.this.mended("down", "key", "record", "check")
         worst.message = "; warning: ".join([str(worst.message), *warnings])
+        if worst.name in (Verdict.HEALTHY.value, Verdict.BUSY.value) and self._serving:
+            serving = self.run.outcome_of("unchanged", self._serving[0].state.current)
+            worst.message = sentences(worst.message, Account(serving).effect)
         return worst
 
     def _take_in(self, first: Check) -> None:

@@ -10,9 +10,9 @@ from preheat.state.hold import Hold
 from preheat.state.records import Release
 from preheat.state.survey import Survey, survey
 from preheat.tasks.defining import service_flow, stage_task
+from preheat.tasks.in_time import publish_markdown
 from preheat.tasks.lock import locked
 from preheat.tasks.markdown import inline, table
-from preheat.tasks.publishing import publish_markdown
 from preheat.tasks.run import Run, open_run
 from preheat.upkeep.prune import (
     Leftover,

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from preheat.server.attach import current_server
 from preheat.state.status import Status, cluster_status
 from preheat.tasks.defining import service_flow
-from preheat.tasks.publishing import publish_markdown
+from preheat.tasks.in_time import publish_markdown
 from preheat.tasks.reporting.overview import overview_of, refresh_overview
 from preheat.tasks.run import open_run
 

@@ -10,6 +10,8 @@ from preheat.rollout.outcome import RunFailed
 from preheat.spec.window import Window
 from preheat.state.survey import survey
 from preheat.tasks.defining import service_flow
+from preheat.tasks.reporting.last_look import account_given
+from preheat.tasks.reporting.summary import publish_account, sentences
 from preheat.tasks.rounds import Round
 from preheat.tasks.run import open_run
 from preheat.upkeep.alerts import Fault
@@ -61,14 +63,15 @@ def watch(
 
         try:
             with this.attempting(_failed_update(this, found)):
-                redeploy(service, cluster, found.image, credentials=credentials, seen=found.state.seq)
+                done = redeploy(service, cluster, found.image, credentials=credentials, seen=found.state.seq)
         except RunFailed as failure:
             if failure.stage == STAGE and failure.outcome.outcome == "refused":
                 refused = {"refused": found.digest, "refusal": failure.message}
                 WatchMemory.read(found.nodes, service).model_copy(update=refused).write(found.nodes, service)
             raise
         this.mended("update")
-        return this.well("Deployed", found.reason)
+        publish_account(account := account_given(done))
+        return this.well("Deployed", sentences(found.reason, account.effect))
 
 
 def _look(this: Round) -> Sighting:

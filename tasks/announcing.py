@@ -16,6 +16,7 @@ from preheat.planning.names import event_resource
 from preheat.rollout.outcome import Outcome
 from preheat.server.attach import current_server
 from preheat.server.automations import named_as_following
+from preheat.tasks.reporting.summary import Account
 from preheat.upkeep.alerts import Alert
 
 _TOO_LARGE_FOR_AN_EVENT = {"warmup", "quality", "benchmark", "warnings", "removed"}
@@ -54,7 +55,8 @@ def announce_outcome(outcome: Outcome, after: Sequence[str] = (), found: str | N
         "node": outcome.error.node if outcome.error else None,
     }
     more = None if outcome.error or (outcome.message or "") in outcome.sentence else outcome.message
-    text = "\n".join(filter(None, [outcome.sentence, more, found and f"Supervision had found that {found}"]))
+    lines = [outcome.sentence, more, found and f"Supervision had found that {found}", Account(outcome).effect]
+    text = "\n".join(filter(None, lines))
     _emit(outcome.outcome, outcome.outcome.replace("_", " "), None, text, fields, after)
 
 

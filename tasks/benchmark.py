@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from prefect.artifacts import create_image_artifact
 
@@ -14,7 +15,10 @@ from preheat.state.benchmarks import trend_of
 from preheat.state.records import Release
 from preheat.tasks.benchmark_page import Charts, benchmark_page, description
 from preheat.tasks.defining import stage_task
-from preheat.tasks.publishing import artifact_key, publish_markdown
+from preheat.tasks.in_time import if_in_time, publish_markdown
+from preheat.tasks.publishing import artifact_key
+from preheat.tasks.reporting.last_look import account_of, noted
+from preheat.tasks.reporting.summary import Account, publish_account
 from preheat.tasks.run import Run
 
 _STAGE = "benchmark"
@@ -37,13 +41,25 @@ def measure_address(run: Run, url: str, model: str | None, settings: Benchmark) 
     return result
 
 
+def summed_up(run: Run, result: Result, release: Release | None) -> Result:
+    """A measurement changes nothing, so it has a summary and no event."""
+    count = len(result.points)
+    said = f"measured at {count} point{'s' * (count != 1)}"
+    outcome = run.outcome_of("unchanged", release, message=said)
+    subject = result.subject.service or result.subject.url
+    about = {"service": subject} if release else {"service": subject, "cluster": None}
+    outcome = outcome.model_copy(update=about)
+    publish_account(account_of(outcome, run.fleet, ()) if release else noted(Account(outcome)))
+    return result
+
+
 def publish_result(result: Result, earlier: Sequence[Result], report: Report) -> None:
     key = artifact_key("benchmark", result.subject.service or "url")
     try:
         charts = _charts(result, trend_of(earlier, result))
         publish_markdown(key, description(result), benchmark_page(result, charts))
         for kind, (title, url) in charts.items():
-            create_image_artifact(url, f"{key}-{kind}", title)
+            if_in_time(partial(create_image_artifact, url, f"{key}-{kind}", title))
     except Exception as error:
         # A chart is never worth a rollback.
         report(Progress(f"the benchmark's artifacts were not published: {error!r}", warning=True))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from prefect import Flow, Task
 from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
+from prefect.exceptions import TerminationSignal
 from prefect.runtime import task_run
 
 from preheat.errors import PreheatError
@@ -20,7 +21,7 @@ from preheat.server.slots import outlast_failed_renewals
 from preheat.tasks.reporting.form_words import for_its_reader
 from preheat.tasks.reporting.names import first_name
 from preheat.tasks.reporting.origin import is_from_a_form, origin_passed_on
-from preheat.tasks.reporting.states import ended_by, ended_with
+from preheat.tasks.reporting.states import ended_by, ended_with, tell_of_cancel
 from preheat.tasks.trimming import trimmed
 
 Arguments = ParamSpec("Arguments")
@@ -64,6 +65,10 @@ def _ending_in_a_state(body: Callable[..., Result]) -> Callable[..., Result]:
                 return ended_with(body(**trimmed(given, from_a_form=is_from_a_form())))
         except PreheatError as error:
             return ended_by(error)
+        except TerminationSignal:
+            if is_from_a_form():
+                tell_of_cancel()
+            raise
 
     return run
 

@@ -2,15 +2,8 @@
 
 from __future__ import annotations
 
-import contextvars
 import re
-from collections.abc import Callable
-from concurrent.futures import wait
-from typing import TypeVar
 
-from prefect.artifacts import create_markdown_artifact
-
-from preheat.nodes.fleet import in_background
 from preheat.planning.allocation import allocation_of
 from preheat.planning.command import docker_run
 from preheat.planning.names import slug
@@ -18,13 +11,11 @@ from preheat.planning.plan import Plan, RankSpec
 from preheat.progress import gpus_in_words
 from preheat.rollout.outcome import Outcome
 from preheat.tasks.announcing import announce_outcome
+from preheat.tasks.in_time import publish_markdown
 from preheat.tasks.markdown import block, inline
 from preheat.tasks.timeline import Timeline
 
-Result = TypeVar("Result")
-
 _BAR_WIDTH = 40
-_PATIENCE = 5.0
 
 
 def publish_plan(plan: Plan) -> None:
@@ -71,14 +62,3 @@ def _bars(timeline: Timeline) -> str:
 def artifact_key(kind: str, service: str) -> str:
     """Prefect takes only lowercase letters, digits and dashes."""
     return f"{kind}-" + re.sub("[._]", "-", slug(service))
-
-
-def publish_markdown(key: str, description: str, markdown: str) -> None:
-    if_in_time(lambda: create_markdown_artifact(markdown, key, description))
-
-
-def if_in_time(work: Callable[[], Result], seconds: float = _PATIENCE) -> Result | None:
-    """A server that is slow or away must neither fail a deploy nor hold it up."""
-    context = contextvars.copy_context()
-    done, _ = wait([in_background(lambda: context.run(work))], seconds)
-    return next((each.result() for each in done if not each.exception()), None)

@@ -17,8 +17,9 @@ from preheat.state.records import OWN, Release, ServiceState
 from preheat.state.serving import Effort, is_serving
 from preheat.state.survey import Survey
 from preheat.tasks.defining import stage_task
+from preheat.tasks.in_time import publish_markdown
 from preheat.tasks.markdown import inline, table
-from preheat.tasks.publishing import artifact_key, publish_markdown
+from preheat.tasks.publishing import artifact_key
 from preheat.tasks.run import Run
 
 

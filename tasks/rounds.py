@@ -18,6 +18,7 @@ from preheat.server.faults import Faults
 from preheat.server.runs import create_run
 from preheat.state.survey import Survey
 from preheat.tasks.announcing import announce, announce_outcome, holding_trouble
+from preheat.tasks.reporting.form_words import for_its_reader
 from preheat.upkeep.alerts import Alert, Fault, NodesDown, alerts_for, as_one
 
 _TITLES = {"Unchecked": "cannot be checked", "NoAnswer": "cannot be watched", "NoGateway": "gateway down"}
@@ -69,7 +70,7 @@ class Round:
     @contextlib.contextmanager
     def attempting(self, fault: Fault, found: str | None = None) -> Iterator[None]:
         """The subflows that fail inside are all part of `fault`. A `healed` from inside tells of them too."""
-        found, before = found and self.fleet.secrets.scrub(found), len(self._announced)
+        found, before = found and self._worded(found), len(self._announced)
         try:
             with holding_trouble() as held:
                 yield
@@ -87,7 +88,9 @@ class Round:
             create_run(server, deployment.id, flow_run.parameters, at=at, once_for=key)
 
     def _announce(self, alert: Alert, after: Sequence[str]) -> None:
-        scrub = self.fleet.secrets.scrub
-        alert = replace(alert, cause=scrub(alert.cause), hint=alert.hint and scrub(alert.hint))
+        alert = replace(alert, cause=self._worded(alert.cause), hint=alert.hint and self._worded(alert.hint))
         announce(alert, self.fleet.cluster.name, self.service, after)
         self._announced.append(alert.event)
+
+    def _worded(self, text: str) -> str:
+        return for_its_reader(self.fleet.secrets.scrub(text))

@@ -26,7 +26,7 @@ from preheat.state.records import Release
 from preheat.tasks.live import LiveProgress
 from preheat.tasks.publishing import publish_outcome
 from preheat.tasks.reporting.form_words import for_its_reader
-from preheat.tasks.reporting.last_look import account_of
+from preheat.tasks.reporting.last_look import account_given, account_of
 from preheat.tasks.reporting.names import name_the_image, subject_of, tag_run
 from preheat.tasks.reporting.summary import publish_account
 from preheat.tasks.timeline import Span, Timeline
@@ -128,6 +128,11 @@ class Run:
         return [future.result() for future in futures]
 
     def conclude(self, ending: Ending, serving: Release | None = None, **fields: Any) -> Outcome:
+        self.outcome = self.outcome_of(ending, serving, **fields)
+        return self.outcome
+
+    def outcome_of(self, ending: Ending, serving: Release | None = None, **fields: Any) -> Outcome:
+        """Unlike one that is concluded, it is neither published nor announced."""
         if serving:
             api = serving.plan.api
             fields |= {"release": serving.id, "endpoint": gateway_url(self.fleet) or api.endpoint}
@@ -135,7 +140,7 @@ class Run:
             fields |= {"replicas": serving.recipe.recipe.replicas, "image": serving.plan.image}
             fields |= {"nodes": serving.plan.nodes, "model_title": serving.plan.model_title}
         fields |= self._differences(serving, failed="error" in fields)
-        self.outcome = Outcome(
+        return Outcome(
             outcome=ending,
             service=self.service or None,
             cluster=self.fleet.cluster.name,
@@ -144,7 +149,6 @@ class Run:
             run_url=self.url,
             **fields,
         )
-        return self.outcome
 
     def _differences(self, serving: Release | None, failed: bool) -> dict[str, Any]:
         name, after = ("tried", self.target) if failed else ("changes", serving)
@@ -197,15 +201,18 @@ def open_run(cluster: str, credentials: str | None = None, service: str | None =
         run = Run(fleet, service)
         try:
             yield run
-        except RunFailed:
+        except RunFailed as failure:
+            if not run.outcome:
+                # It is a subflow's, which has announced it.
+                publish_account(account_given(failure.outcome))
             run.publish()
             raise
         except PreheatError as error:
             if service is None:
                 raise
-            failure = run.failed(error)
+            failed = run.failed(error)
             run.publish()
-            raise failure from None
+            raise failed from None
         run.publish()
 
 

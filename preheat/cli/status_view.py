@@ -105,7 +105,8 @@ def _facts(service: ServiceStatus) -> Rows:
     if service.stale:
         yield "record", "may be out of date: a node that did not answer may hold a newer one"
     if service.image_digest:
-        yield "image", f"{service.image} ({service.image_digest[:19]})"
+        name = str(service.image).removesuffix(f"@{service.image_digest}")
+        yield "image", f"{name} ({service.image_digest[:19]})"
     for origin in service.origins:
         yield "source", origin.in_words()
     for why in service.load.missing if service.load and service.state == "serving" else ():

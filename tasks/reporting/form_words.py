@@ -12,9 +12,10 @@ FIELDS = {
         f"--{name}": name.replace("-", " ").capitalize()
         for name in (
             *("accept-drift", "cluster", "env", "force", "fresh", "image", "keep-image", "model", "no-bench"),
-            *("nodes", "promote", "replace", "set", "takeover", "update-model"),
+            *("nodes", "promote", "replace", "set", "takeover", "update-model", "workload"),
         )
     },
+    "--limit": "Limits",
     "--name": "Service",
     "--to": "To release",
     "--try": "Tries",
@@ -41,6 +42,8 @@ _REWORDINGS = (
     (rf"another ({_FLAG})", r"another name in \1"),
     (r"\bwrite --set=(\S+=\w+)", r"write \1"),
     (r"\bthe command line(?=: )", "the form"),
+    # It is one of llama.cpp's flags too.
+    (r"^--parallel (?=should be 1 or more)", 'the field "Parallel" '),
     (r"^--set (\S+) should", r"\1 in --set should"),
     (rf"({_LEAD})(--set|--try) ('[^']*'|\S+=\S*[^\s.,])", lambda m: f"{m[1]}{m[3]} in {m[2]}"),
     (r"\b([Uu]se) --takeover (\S*[^\s.,])", r"\1 \2 in --takeover"),

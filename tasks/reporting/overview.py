@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from preheat.nodes.fleet import Fleet
 from preheat.server.api import Server
 from preheat.server.overviews import find_overview, looked_within, note_a_look, write_overview
-from preheat.state.status import ServiceStatus, Status, cluster_status, places_in_words
+from preheat.state.status import ServiceStatus, Status, places_in_words, status_after_a_run
 from preheat.tasks.markdown import inline
 
 # Each service's round would look at the whole cluster, and one look a minute is enough.
@@ -18,19 +18,21 @@ _FRESH = timedelta(seconds=45)
 
 def refresh_overview(server: Server, fleet: Fleet) -> tuple[Status, str]:
     """What was found, and the overview's link."""
-    found = cluster_status(fleet)
+    found = status_after_a_run(fleet)
     page = fleet.secrets.scrub(overview_of(found, datetime.now(UTC)))
     return found, write_overview(server, found.cluster, page)
 
 
-def keep_overview(server: Server, fleet: Fleet, service: str, health: str | None) -> None:
+def keep_overview(
+    server: Server, fleet: Fleet, service: str, health: str | None
+) -> tuple[Status, str] | None:
     """`health` is what a round has just found, if all was well with `service`."""
     known = find_overview(server, fleet.cluster.name)
     if known and looked_within(known, _FRESH) and f"\n| {inline(service)} | {health} |" in known["data"]:
-        return
+        return None
     if known:
         note_a_look(server, known)
-    refresh_overview(server, fleet)
+    return refresh_overview(server, fleet)
 
 
 def overview_of(found: Status, at: datetime) -> str:

@@ -9,10 +9,11 @@ from preheat.diagnosis.cause import Diagnosis
 from preheat.planning.names import image_tag
 from preheat.progress import human_bytes, human_seconds
 from preheat.rollout.outcome import Failure, Outcome
+from preheat.rollout.tuned import Tuned
 from preheat.state.differences import Difference
 from preheat.state.status import ServiceStatus, Status
+from preheat.tasks.in_time import publish_markdown
 from preheat.tasks.markdown import block, inline, link
-from preheat.tasks.publishing import publish_markdown
 from preheat.tasks.reporting.overview import services_table
 
 _CHANGES_IN_A_MESSAGE = 4
@@ -32,15 +33,14 @@ class Account:
     @property
     def message(self) -> str:
         """One paragraph of plain text."""
+        hint = self.outcome.error.hint if self.outcome.error else None
+        return sentences(self.outcome.sentence, self._verdict, self.effect, hint and f"What to do: {hint}")
+
+    @property
+    def effect(self) -> str:
+        """What changed or was tried, and what serves now."""
         outcome = self.outcome
-        parts = [
-            outcome.sentence,
-            _listed("Changed", outcome.changes),
-            _listed("Tried", outcome.tried),
-            self._now,
-            outcome.error and outcome.error.hint and f"What to do: {outcome.error.hint}",
-        ]
-        return " ".join(each if each.endswith((".", "?")) else f"{each}." for each in parts if each)
+        return sentences(_listed("Changed", outcome.changes), _listed("Tried", outcome.tried), self._now)
 
     @property
     def summary(self) -> str:
@@ -52,8 +52,8 @@ class Account:
             parts += ["## What was tried", _bullets(map(_change, outcome.tried))]
         if outcome.error:
             parts += ["## Why it failed", *_cause(outcome.error)]
-        if outcome.warnings:
-            parts += ["## Warnings", _bullets(map(inline, outcome.warnings))]
+        if warnings := [each for each in outcome.warnings if each != str(outcome.error)]:
+            parts += ["## Warnings", _bullets(map(inline, warnings))]
         if self.cluster:
             parts += [f"## On {inline(self.cluster.cluster)}", services_table(self.cluster)]
         if self.overview_url:
@@ -95,9 +95,16 @@ class Account:
             return f"{outcome.service} is DOWN." if outcome.restore_error else "A service is DOWN."
         return spared
 
+    @property
+    def _verdict(self) -> str | None:
+        """A search's. One that has no winner fails with it."""
+        outcome = self.outcome
+        return outcome.reason if isinstance(outcome, Tuned) and outcome.winner is not None else None
+
     def _facts(self) -> Iterator[str]:
         outcome = self.outcome
         facts = {
+            "Search": self._verdict,
             "Downtime": _downtime(outcome),
             "Quality": outcome.quality and outcome.quality.get("summary"),
             "Benchmark": outcome.benchmark and outcome.benchmark.get("summary"),
@@ -111,6 +118,10 @@ def publish_account(account: Account) -> None:
     publish_markdown("summary", inline(outcome.headline[:300]), account.summary)
     if outcome.error:
         publish_markdown("diagnosis", inline(str(outcome.error)[:300]), account.diagnosis)
+
+
+def sentences(*parts: str | None) -> str:
+    return " ".join(each if each.endswith((".", "?")) else f"{each}." for each in parts if each)
 
 
 def _lead(outcome: Outcome) -> str:

@@ -196,9 +196,13 @@ def test_a_fall_back_is_one_alert_and_a_wrong_key_has_a_subject_of_its_own(site,
     assert site.supervise().name == "Healed"
     monkeypatch.setenv("PREHEAT_API_KEY", "a-wrong-key")
     monkeypatch.setattr("preheat.state.api_key._keys_on_nodes", lambda *_: iter(()))
+    monkeypatch.setattr("preheat.tasks.reporting.form_words.is_read_in_the_ui", lambda: True)
     assert [site.supervise().name, site.supervise().name] == ["Unchecked"] * 2
 
-    assert inbox.subjects() == ["svc: healed", "svc: wrong API key"]
+    notes = inbox.take()
+    assert [note["subject"].rpartition(": ")[2] for note in notes] == ["healed", "wrong API key"]
+    assert '"API key" in the credentials block' in notes[1]["hint"]
+    assert "PREHEAT_API_KEY" not in notes[1]["body"]
 
 
 def test_a_flow_that_fails_because_its_subflow_did_adds_no_alert(site, inbox):

@@ -132,6 +132,7 @@ def test_a_push_fires_the_webhook_and_the_new_digest_serves(site):
     watch = runs.wait_for("watch", "Deployed")
     assert site.version() == version
     assert not watch["auto_scheduled"] and image.digest[:19] in watch["state"]["message"]
+    assert "Serving now: lab/tiny at" in watch["state"]["message"]
     site.settle()
     # The nodes' own pulls were announced to the webhook too.
     assert runs.states("watch") == ["Deployed"]
@@ -155,7 +156,7 @@ def test_a_broken_image_rolls_back_once_and_only_once(site):
     runs.wait_for("watch", "Rejected", despite="RolledBack")
     assert runs.states("redeploy") == ["RolledBack"]
     assert site.version() == before
-    assert "rolled back" in site.note("rolled back")["body"]
+    assert "The old release is back: lab/tiny at" in site.note("rolled back")["body"]
 
 
 def test_the_documented_requests_each_start_a_look(site):
@@ -275,6 +276,9 @@ def test_a_cancel_during_the_boot_brings_the_old_release_back(quiet, lab):
     wait_until(lambda: all(map(is_booting, lab.nodes[:2])), "the new ranks")
     quiet.server.request("POST", f"/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
     assert runs.ended(run)["state_name"] == "Cancelled"
+    summary = {"artifacts": {"flow_run_id": {"any_": [run]}, "key": {"any_": ["summary"]}}}
+    [page] = wait_until(lambda: quiet.server.request("POST", "/artifacts/filter", summary), "its summary")
+    assert page["description"].endswith("cancelled")
     assert wait_until(quiet.version, "the old release") == before
     assert runs.ended(runs.start(f"supervise/chat@{quiet.name}"))["state_name"] == "Healed"
 

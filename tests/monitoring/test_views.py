@@ -3,6 +3,7 @@
 import pytest
 
 from preheat.cli.load_view import node_table, service_table
+from preheat.cli.status_view import print_service
 from preheat.errors import PreheatError
 from preheat.gateway.status import GatewayStatus, ModelStatus
 from preheat.gateway.steering import Backend
@@ -126,6 +127,12 @@ def test_a_node_is_one_line_with_its_gpus_and_services():
     drained = found.model_copy(update={"nodes": (OFF.model_copy(update={"drained": True}),)})
     assert words(node_table(drained, 80))[1].startswith("n2 drained, off")
     assert loaded(service(), gpus=PreheatError("no driver")).nodes[0].gpu_error == "no driver"
+
+
+def test_an_image_that_is_named_by_its_digest_shows_that_once(capsys):
+    digest = "sha256:" + "a" * 64
+    print_service(service(image=f"engine:1@{digest}", image_digest=digest), "lab")
+    assert f"engine:1 ({digest[:19]})" in capsys.readouterr().out
 
 
 def test_a_status_says_where_each_service_runs_and_on_what():

@@ -9,6 +9,7 @@ from preheat.blocks.credentials import CredentialsBlock
 from preheat.deployments.definitions import Definition
 from preheat.deployments.forms import form_of
 from preheat.rollout.outcome import Failure, Outcome
+from preheat.rollout.tuned import Tuned
 from preheat.server.overviews import overview_key
 from preheat.server.runs import FLOWS, FORMS
 from preheat.state.differences import Difference
@@ -103,6 +104,9 @@ def test_text_fields_are_trimmed(given, from_a_form, taken):
             "Export PREHEAT_REGISTRY_USER and PREHEAT_REGISTRY_PASSWORD.",
             'Fill in "Registry user" and "Registry password" in the credentials block.',
         ),
+        ("--parallel should be 1 or more, not 0", 'The field "Parallel" should be 1 or more, not 0'),
+        ("--limit takes KEY=VALUE", 'The field "Limits" takes KEY=VALUE'),
+        ("--workload takes KEY=VALUE", 'The field "Workload" takes KEY=VALUE'),
         ("vllm: error: unrecognized arguments: --nodes 2", None),
         ("Correct --model-loader-extra-config in args.", None),
         ("`preheat start chat --force` relaunches it.", None),
@@ -154,6 +158,16 @@ FAILED = {"error": Failure(stage="health", node="n1", message="it died", hint="M
 def test_a_runs_message_says_what_changed_and_what_serves(ending, fields, message):
     outcome = Outcome(outcome=ending, service="chat", cluster="rack", nodes=("n1",), **fields)
     assert Account(outcome).message == f"chat on rack: {message}"
+
+
+def test_a_searchs_message_has_its_verdict():
+    tuned = Tuned.model_construct(outcome="tuned", service="chat", winner=1, reason="No gain.")
+    assert Account(tuned).message == "chat: tuned. No gain."
+
+
+def test_a_summary_does_not_repeat_its_cause_as_a_warning():
+    outcome = Outcome(outcome="failed", service="chat", warnings=("n1: it died",), **FAILED)
+    assert "Warnings" not in Account(outcome).summary
 
 
 def test_users_text_stays_text_in_a_summary():

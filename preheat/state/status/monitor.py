@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
+from preheat.errors import NodeUnreachable
 from preheat.nodes.activity import HostUse, gpu_use, host_use
 from preheat.nodes.fleet import Fleet, in_background
 from preheat.state.condition import judge
@@ -26,6 +27,7 @@ _WINDOW_S = 10
 _BUSY_WINDOW_S = 1.0
 _IDLE_WINDOW_S = 0.2
 _NODE_PATIENCE_S = 5
+_SECOND_CALL_S = 2
 _ENGINE_PATIENCE_S = 3
 _GPU_PATIENCE_S = 2
 
@@ -41,6 +43,18 @@ class Look:
 def status_with_load(fleet: Fleet, only: str | None = None) -> Status:
     """A figure that cannot be had is None, and costs a few seconds at most."""
     return Monitor(fleet).look(only).status
+
+
+def status_after_a_run(fleet: Fleet) -> Status:
+    """Without the load. A node that gave the run no answer is not waited for a second time."""
+    silent = [node.name for node in fleet.nodes() if not node.answered]
+    has_asked = len(silent) < len(fleet.nodes())
+    _expect_no_return(fleet)
+    hosts = Readings(lambda name: host_use(fleet.node(name)), "the node")
+    hosts.ask(silent if has_asked else ())
+    found = hosts.collect(_SECOND_CALL_S)
+    away = {name: each for name, each in found.items() if isinstance(each, NodeUnreachable)}
+    return surveyed_status(fleet, away=away)[1]
 
 
 class Monitor:
@@ -67,9 +81,7 @@ class Monitor:
         return Look(with_load(status, pairs), surveyed, {name: now for name, (_, now) in pairs.items()})
 
     def _call_the_nodes(self) -> None:
-        for node in self._fleet.nodes():
-            # A run waits over a minute for a node that has answered before. A view says that it is gone.
-            node.answered = node.docker_answered = False
+        _expect_no_return(self._fleet)
         self._hosts.ask(self._fleet.cluster.node_names)
 
     def _pairs(self, surveyed: Survey, status: Status, twice: bool) -> Pairs:
@@ -115,6 +127,12 @@ class Monitor:
         self._earlier.append((now, dict(samples)))
         while now - self._earlier[0][0] > _WINDOW_S:
             self._earlier.popleft()
+
+
+def _expect_no_return(fleet: Fleet) -> None:
+    """A run waits over a minute for a node that has answered before. A view says that it is gone."""
+    for node in fleet.nodes():
+        node.answered = node.docker_answered = False
 
 
 def _running(surveyed: Survey, status: Status) -> dict[str, Release]:
