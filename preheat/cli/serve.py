@@ -13,7 +13,6 @@ from preheat.server.choice import ensure_server
 
 
 def serve(
-    *,
     config: Annotated[
         Path | None, Parameter(help="The services that should run. Without it, only the forms are served.")
     ] = None,
