@@ -13,7 +13,7 @@ from cyclopts import Parameter, validators
 
 from preheat.cli.options import ClusterOption, JsonOption, ServiceArgument
 from preheat.cli.output import err, print_json, print_warning, printable
-from preheat.errors import InputError, NodeUnreachable, PreheatError
+from preheat.errors import InputError
 from preheat.nodes.fleet import Fleet, together
 from preheat.nodes.runtime import runtime_of
 from preheat.nodes.units import Unit
@@ -140,11 +140,11 @@ def _why_saved(away: Sequence[str]) -> str:
     return f"{', '.join(away)} cannot be reached, and ranks may be running there. These are saved logs."
 
 
-def _not_found(away: Sequence[str], message: str, hint: str | None = None) -> PreheatError:
+def _not_found(away: Sequence[str], message: str, hint: str | None = None) -> InputError:
     """That something is absent is known only if all of the service's nodes answer."""
     if not away:
         return InputError(message, hint=hint)
-    return NodeUnreachable(
+    return InputError(
         f"the nodes that answer have no such log, and {', '.join(away)} cannot be reached",
         hint="Ranks may still be running there.",
     )

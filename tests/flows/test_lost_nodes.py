@@ -35,7 +35,7 @@ def test_logs_do_not_take_a_rank_that_is_out_of_reach_for_one_that_has_ended(sit
     deploy(site.recipe(nodes=1), site.cluster, nodes=["n2"])
     with site.unreachable("n2"):
         code, said = logs()
-        assert code == 1 and "n2 cannot be reached" in said and "has no saved logs" not in said
+        assert code == 2 and "n2 cannot be reached" in said and "has no saved logs" not in said
 
     deploy(site.recipe(nodes=1), site.cluster, nodes=["n1"])
     with site.unreachable("n1"):
