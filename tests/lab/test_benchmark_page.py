@@ -23,9 +23,10 @@ def test_the_benchmarks_tables_and_charts_fit_a_window_of_1280_px(prefect_server
     [artifact] = wait_until(lambda: prefect_server.request("POST", "/artifacts/filter", wanted))
     with browser.signed_in(prefect_server, viewport={"width": 1280, "height": 1000}) as page:
         shown = page.get_by_test_id("markdown-display")
-        browser.visit(
-            page, f"{prefect_server.ui_url}/artifacts/artifact/{artifact['id']}", shown.locator("img")
-        )
-        assert shown.locator("table").count() == 2
+        tables = shown.locator("table")
+        # Prefect shows the text and the charts first, and the tables once their plugin has loaded.
+        browser.visit(page, f"{prefect_server.ui_url}/artifacts/artifact/{artifact['id']}", tables.first)
+        shown.locator("img").wait_for()
+        assert tables.count() == 2
         assert shown.evaluate(OVERFLOW) <= 0
         assert "Release: r1" in shown.inner_text() and subject["image"] in shown.inner_text()
