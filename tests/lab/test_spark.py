@@ -1,6 +1,7 @@
 """What Sparks need from real nodes. Their RDMA ports are replayed, and no rank is given a GPU."""
 
 import ipaddress
+import json
 import tomllib
 
 import docker
@@ -14,7 +15,7 @@ from preheat.spec.loading import load_cluster, load_recipe
 from preheat.state.records import Release
 from tests.lab.harness import MODEL
 from tests.lab.harness.service import QUICK
-from tests.lab.harness.system import run
+from tests.lab.harness.system import run, wait_until
 from tests.lab.test_doctor import init
 from tests.supply.test_weights import is_cached, visible_page_cache  # noqa: F401
 from tests.unit.preflight.test_page_cache import cached_file
@@ -34,6 +35,11 @@ echo {gid} > gids/3; echo 'RoCE v2' > gid_attrs/types/3; echo {name} > gid_attrs
 """
 
 
+def running_ports(node):
+    links = json.loads(node.run("ip -json link"))
+    return sum(link["ifname"].startswith("qsfp") and link["operstate"] == "UP" for link in links)
+
+
 @pytest.fixture
 def ring(lab, prefect_server):
     """Three nodes with a cable from each to the next, and no other fabric."""
@@ -49,6 +55,8 @@ def ring(lab, prefect_server):
                 address = f"10.0.{cable}.{end + 1}"
                 gid = "0000:" * 5 + "ffff:" + ipaddress.IPv4Address(address).packed.hex(":", 2)
                 node.run(_ROCE_PORT.format(name=f"qsfp{end}", address=address, gid=gid), root=True)
+        # The kernel takes up to a second to call a new link running, and preheat ignores it until then.
+        wait_until(lambda: all(running_ports(node) == 2 for node in nodes), "the cables")
         yield lab
     finally:
         for node in nodes:
