@@ -1,23 +1,26 @@
 """A local Hugging Face Hub. Point HF_ENDPOINT at its `url`.
 
-As on the real one, large files redirect to signed URLs on a second origin, which takes no token.
+As on the real one, large files redirect to signed URLs on a second origin, which takes no token. A link is
+bound to the `Range` that `/resolve/` was sent, and requests to `/resolve/` count against a quota.
 """
 
 import collections
 import contextlib
 import dataclasses
 import json
+import math
 import re
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from tests.standin.repos import Repo, model_files
 
 __all__ = ["Hub", "model_files"]
 
 _PAGE = 1000
+_PACED = 1 << 16
 _API = re.compile(r"/api/models/([^/]+/[^/]+)(?:/(revision|tree)/([^/]+))?/?")
 _RESOLVE = re.compile(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
 Request = collections.namedtuple("Request", "client method path range authorization")
@@ -43,6 +46,12 @@ class Faults:
     """Where a stall or a cut comes in the response. By default, half way."""
     ignore_ranges: bool = False
     url_lifetime_s: float = 3600
+    quota: tuple[int, int] = (3000, 300)
+    """Resolves, and the seconds of their fixed window. This is the real Hub's for a user with no token."""
+    no_cdn: bool = False
+    """Serve large files from `/resolve/` itself, as some mirrors do."""
+    connection_rate: float | None = None
+    """The most bytes a second that one connection gives."""
 
 
 class Hub:
@@ -51,6 +60,7 @@ class Hub:
         self.renamed = {}
         """New names by old ones, which redirect."""
         self.lock = threading.Lock()
+        self.key = 0
         self.released = threading.Event()
         self.reset()
         self._servers = [_Server((host, 0), _Handler) for _ in range(2)]
@@ -75,12 +85,29 @@ class Hub:
         self.released = threading.Event()
         self.faults = Faults()
         self.requests = []
+        self.resolves = collections.Counter()
+        """By file name."""
+        self._window_ends, self._spent = 0, 0
         self.sent = collections.Counter()
         """Bytes of file contents, by file name."""
 
     @property
     def bytes_sent(self):
         return self.sent.total()
+
+    def expire_links(self):
+        self.key += 1
+
+    def count_resolve(self, name):
+        allowed, seconds = self.faults.quota
+        with self.lock:
+            if (now := time.monotonic()) >= self._window_ends:
+                self._window_ends, self._spent = now + seconds, 0
+            if self._spent >= allowed:
+                limit = f'"resolvers";r=0;t={math.ceil(self._window_ends - now)}'
+                raise _Refusal(429, "TooManyRequests", RateLimit=limit)
+            self._spent += 1
+            self.resolves[name] += 1
 
     def strikes(self, fault):
         with self.lock:
@@ -192,13 +219,17 @@ class _Handler(BaseHTTPRequestHandler):
         return self._json(entries[end - _PAGE : end], headers={"Link": link} if end < len(entries) else {})
 
     def _resolve(self, name, revision, path):
+        self.hub.count_resolve(unquote(path))
         repo, sha = self._find(name, revision, download=True)
         if not (file := repo.commits[sha].get(unquote(path))):
             raise _Refusal(404, "EntryNotFound", **{"X-Repo-Commit": sha})
-        if not file.lfs:
+        if not file.lfs or self.hub.faults.no_cdn:
             return self._download(unquote(path), file, {"X-Repo-Commit": sha})
         expires = time.time() + self.hub.faults.url_lifetime_s
         location = f"{self.hub.cdn_url}/cdn/{name}/{sha}/{path}?Expires={expires:.3f}&Signature={file.etag}"
+        location += f"&Key={self.hub.key}"
+        if bound := self.headers["Range"]:
+            location += f"&Range={quote(bound)}"
         linked = {"X-Repo-Commit": sha, "X-Linked-Etag": f'"{file.etag}"', "X-Linked-Size": file.size}
         return self._begin(302, linked | {"Location": location, "Content-Length": 0})
 
@@ -206,6 +237,8 @@ class _Handler(BaseHTTPRequestHandler):
         owner, name, sha, path = target.split("/", 3)
         file = self.hub.files(f"{owner}/{name}", sha)[unquote(path)]
         valid = query.get("Signature") == file.etag and float(query.get("Expires", 0)) > time.time()
+        valid = valid and query.get("Key") == str(self.hub.key)
+        valid = valid and query.get("Range") in (None, self.headers["Range"])
         if not valid or (self.command == "GET" and self.hub.strikes("expire")):
             raise _Refusal(403, "AccessDenied")
         self._download(unquote(path), file, {})
@@ -230,7 +263,7 @@ class _Handler(BaseHTTPRequestHandler):
             after = hub.faults.after_bytes
             end = min(end, start + ((end - start) // 2 if after is None else after))
             self.close_connection = True
-        for number, block in enumerate(file.read(start, end)):
+        for number, block in enumerate(self._paced(file.read(start, end))):
             with hub.lock:
                 hub.sent[name] += len(block)
             self.wfile.write(
@@ -238,6 +271,17 @@ class _Handler(BaseHTTPRequestHandler):
             )
         if fault == "stall":
             released.wait()
+
+    def _paced(self, blocks):
+        if not (rate := self.hub.faults.connection_rate):
+            yield from blocks
+            return
+        due = time.monotonic()
+        for block in map(memoryview, blocks):
+            for part in (block[at : at + _PACED] for at in range(0, len(block), _PACED)):
+                due += len(part) / rate
+                time.sleep(max(due - time.monotonic(), 0))
+                yield part
 
     def _json(self, content, status=200, headers=None):
         body = json.dumps(content).encode()

@@ -1,6 +1,7 @@
 """What the local Hub holds: files, commits and repositories."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import random
@@ -11,6 +12,11 @@ _LFS_SIZE = 10 << 20
 BLOCK = 1 << 20
 
 
+@functools.lru_cache(64)
+def _noise(seed, size):
+    return memoryview(random.Random(seed).randbytes(size))
+
+
 class Synthetic:
     """Seeded bytes of any size that take no disk and do not compress."""
 
@@ -19,7 +25,7 @@ class Synthetic:
         self._seed = str(seed)
 
     def read(self, start, end):
-        noise = memoryview(random.Random(self._seed).randbytes(min(BLOCK, self.size)))
+        noise = _noise(self._seed, min(BLOCK, self.size))
         for index in range(start // BLOCK, -(-end // BLOCK)):
             # Each block begins with its number, so one that lands in the wrong place changes the hash.
             block = index.to_bytes(4, "little") + noise[4:]

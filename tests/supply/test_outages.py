@@ -34,8 +34,8 @@ def test_when_an_origin_is_left_for_the_controller(monkeypatch, kind, requests, 
     assert origin.usable is kept
 
 
-def test_a_hub_that_comes_back_takes_over_from_the_controller_inside_a_piece(site, hub, monkeypatch):
-    hub.publish(MODEL, {"model.safetensors": Synthetic(size := 16 << 20)})
+def test_a_hub_that_comes_back_takes_over_from_the_controller_inside_a_span(site, hub, monkeypatch):
+    hub.publish(MODEL, {"model.safetensors": Synthetic(size := 1 << 20)})
     nodes, carry, relayed = site(1), Relay._carry, []
 
     def probed():

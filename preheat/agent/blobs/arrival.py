@@ -1,4 +1,4 @@
-"""A blob on its way to this node: written in pieces, hashed in order, readable while it grows."""
+"""A blob on its way to this node: written in any order, hashed in order, readable while it grows."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ import threading
 from typing import BinaryIO
 
 from preheat.agent.blobs.blob import Blob, read_json, release_pages
+from preheat.agent.blobs.extents import Extents
 from preheat.agent.store.files import write_atomically
 
 PIECE = 32 << 20
+"""Every node takes a blob in pieces of this size, in the same order."""
 
 UNCHECKED, ABSENT, HELD, ABANDONED = "unchecked", "absent", "held", "abandoned"
 
@@ -19,7 +21,6 @@ UNCHECKED, ABSENT, HELD, ABANDONED = "unchecked", "absent", "held", "abandoned"
 class Arrival:
     def __init__(self, blob: Blob, distrust: bool = False) -> None:
         self.blob = blob
-        self.pieces = max(1, -(-blob.size // PIECE))
         self.changed = threading.Condition()
         self.state = ABSENT
         if blob.is_present():
@@ -32,7 +33,7 @@ class Arrival:
 
     @property
     def received(self) -> int:
-        return self.blob.size if self.state == HELD else sum(self._filled)
+        return self.blob.size if self.state == HELD else self._extents.size
 
     def become(self, state: str) -> None:
         with self.changed:
@@ -41,28 +42,29 @@ class Arrival:
 
     def resume(self) -> None:
         """Take up what an earlier run left. The hash will tell if its record was wrong."""
-        filled = read_json(self._record).get("filled")
-        if not isinstance(filled, list) or len(filled) != self.pieces:
-            return
-        with contextlib.suppress(OSError, TypeError), self.changed:
+        record = read_json(self._record)
+        with contextlib.suppress(OSError, TypeError, ValueError), self.changed:
             size = min(os.path.getsize(self.blob.partial), self.blob.size)
-            self._filled = [max(0, min(int(n), PIECE, size - i * PIECE)) for i, n in enumerate(filled)]
+            # A record may instead say how much of each piece is filled.
+            filled = [(i * PIECE, i * PIECE + n) for i, n in enumerate(record.get("filled", ()))]
+            for start, end in record.get("extents", filled):
+                self._extents.add(max(int(start), 0), min(int(end), size))
             self.changed.notify_all()
 
     def save(self) -> None:
         with self.changed, contextlib.suppress(OSError):
-            if self.state != HELD and any(self._filled):
-                write_atomically(self._record, json.dumps({"filled": self._filled}).encode(), durable=False)
+            pairs = self._extents.pairs
+            if self.state != HELD and pairs != self._saved:
+                write_atomically(self._record, json.dumps({"extents": pairs}).encode(), durable=False)
+                self._saved = pairs
 
-    def gap(self, piece: int) -> tuple[int, int]:
-        """The part of a piece that has not come yet."""
-        return piece * PIECE + self._filled[piece], min((piece + 1) * PIECE, self.blob.size)
+    def gap(self, start: int, end: int) -> tuple[int, int]:
+        """The first part of this range that has not come yet."""
+        return self._extents.gap(start, end)
 
     def readable(self, offset: int) -> int:
         """How many bytes from here on can be read now."""
-        if self.state == HELD or offset >= self.blob.size:
-            return self.blob.size - offset
-        return max(0, self.gap(offset // PIECE)[0] - offset)
+        return (self.blob.size if self.state == HELD else self.gap(offset, self.blob.size)[0]) - offset
 
     def open_to_read(self) -> BinaryIO:
         with self.changed:
@@ -72,13 +74,11 @@ class Arrival:
         return os.open(self.blob.partial, os.O_RDWR | os.O_CREAT, 0o644)
 
     def write(self, handle: int, offset: int, data: memoryview) -> None:
-        """`data` lies inside one piece, and leaves no hole in it."""
         written = 0
         while written < len(data):
             written += os.pwrite(handle, data[written:], offset + written)
-        piece, within = divmod(offset, PIECE)
         with self.changed:
-            self._filled[piece] = max(self._filled[piece], within + written)
+            self._extents.add(offset, offset + written)
             self.changed.notify_all()
         if offset == self._hashed and self._hashing.acquire(blocking=False):
             if offset == self._hashed:
@@ -86,16 +86,15 @@ class Arrival:
                 self._hashed += written
             self._hashing.release()
 
-    def finish_piece(self, handle: int, piece: int, buffer: memoryview) -> bool:
-        """Whether it was the last one. Then the whole file has been hashed."""
+    def finish(self, handle: int, length: int, buffer: memoryview) -> bool:
+        """A stream has filled a span of this length. If it was the last, the whole file has been hashed."""
         with self.changed:
-            self._unfinished -= 1
+            self._unfinished -= length
             last = not self._unfinished
-        # With the disk already at work, the fsync before publishing has little left to wait for.
-        release_pages(handle, piece * PIECE, PIECE)
         if self._hashing.acquire(blocking=last):
             try:
                 self._hash_what_came_early(handle, buffer)
+                self._write_out(handle)
             finally:
                 self._hashing.release()
         return last
@@ -127,12 +126,20 @@ class Arrival:
         return self.blob.partial + ".json"
 
     def _begin(self) -> None:
-        self._filled = [0] * self.pieces
-        self._unfinished = self.pieces
+        self._extents = Extents()
+        self._saved: list[tuple[int, int]] = []
+        self._unfinished = self.blob.size
         self._hasher = self.blob.hasher()
-        self._hashed = 0
+        self._hashed = self._written_out = 0
 
     def _hash_what_came_early(self, handle: int, buffer: memoryview) -> None:
         while count := os.preadv(handle, [buffer[: self.readable(self._hashed)]], self._hashed):
             self._hasher.update(buffer[:count])
             self._hashed += count
+            self._write_out(handle)
+
+    def _write_out(self, handle: int) -> None:
+        """With the disk already at work, the fsync before publishing has little left to wait for."""
+        if (length := self._hashed - self._written_out) >= PIECE:
+            release_pages(handle, self._written_out, length)
+            self._written_out += length

@@ -1,21 +1,21 @@
 """Several streams that work through the wanted blobs.
 
 Every node takes the pieces in the same order, so each asks for just what the one before it is receiving.
+Over the uplink, several streams share a piece.
 """
 
 from __future__ import annotations
 
-import contextlib
 import heapq
 import os
 import threading
 from collections.abc import Sequence
 
-from preheat.agent.blobs.arrival import ABSENT, Arrival
+from preheat.agent.blobs.arrival import ABSENT, PIECE, Arrival
 from preheat.agent.blobs.blob import CHUNK, release_pages
 from preheat.agent.blobs.piece import Stopped, Supply
-
-STREAMS = 8
+from preheat.agent.blobs.streams import STREAMS as STREAMS
+from preheat.agent.blobs.streams import local_streams
 
 
 class Fetcher:
@@ -31,9 +31,11 @@ class Fetcher:
         self._abreast = abreast
         self._uncache = uncache
         self._changed = threading.Condition()
-        self._queue: list[tuple[int, int, int]] = []
+        self._queue: list[tuple[int, int, int, int]] = []
+        """For each blob, its group, its next piece, its place and its next byte."""
         self._unfinished: set[Arrival] = set()
-        self._streams = threading.Semaphore(STREAMS)
+        self._local_streams = local_streams()
+        self._streaming = self._workers = self._spare = 0
 
     def want(self, arrival: Arrival) -> None:
         with self._changed:
@@ -45,9 +47,8 @@ class Fetcher:
                 self._enqueue(arrival, 0)
 
     def start(self) -> None:
-        # Streams end their pieces together, so the wire would be idle while they all wait for the disk.
-        for _ in range(2 * STREAMS):
-            threading.Thread(target=self._work, daemon=True).start()
+        with self._changed:
+            self._hire()
 
     def save(self) -> None:
         for arrival in list(self._unfinished):
@@ -59,49 +60,70 @@ class Fetcher:
             self._changed.notify_all()
         self.save()
 
-    def _enqueue(self, arrival: Arrival, piece: int) -> None:
+    def _enqueue(self, arrival: Arrival, offset: int) -> None:
         with self._changed:
             place = self._places[arrival]
-            heapq.heappush(self._queue, (place // self._abreast, piece, place))
+            heapq.heappush(self._queue, (place // self._abreast, offset // PIECE, place, offset))
             self._changed.notify()
 
-    def _take(self) -> tuple[Arrival, int]:
+    def _hire(self) -> None:
+        self._workers += 1
+        self._spare += 1
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def _limit(self, arrival: Arrival) -> int:
+        return self._supply.streams.count if self._supply.comes_by_uplink(arrival) else self._local_streams
+
+    def _has_room(self) -> bool:
+        return bool(self._queue) and self._streaming < self._limit(self._arrivals[self._queue[0][2]])
+
+    def _take(self) -> tuple[Arrival, tuple[int, int]]:
         with self._changed:
-            self._changed.wait_for(lambda: self._queue or self._supply.stopped.is_set())
+            self._changed.wait_for(lambda: self._has_room() or self._supply.stopped.is_set())
             if self._supply.stopped.is_set():
                 raise Stopped
-            _, piece, place = heapq.heappop(self._queue)
+            _, piece, place, start = heapq.heappop(self._queue)
             arrival = self._arrivals[place]
-            if piece + 1 < arrival.pieces:
-                self._enqueue(arrival, piece + 1)
-            return arrival, piece
+            end = min((piece + 1) * PIECE, arrival.blob.size)
+            if self._supply.comes_by_uplink(arrival):
+                end = min(end, arrival.gap(start, end)[0] + self._supply.streams.span)
+            if end < arrival.blob.size:
+                self._enqueue(arrival, end)
+            self._streaming += 1
+            self._spare -= 1
+            self._changed.notify()
+            # A spare one keeps the wire busy while others hash, or wait for the disk.
+            if not self._spare and self._workers < self._limit(arrival) + self._local_streams:
+                self._hire()
+            return arrival, (start, end)
 
     def _work(self) -> None:
         buffer = memoryview(bytearray(CHUNK))
         try:
             while True:
-                self._fetch_next(buffer)
+                self._fetch(*self._take(), buffer)
+                with self._changed:
+                    self._spare += 1
         except Stopped:
             pass
         except Exception as error:
             self.error = self.error or error
             self.idle.set()
 
-    def _fetch_next(self, buffer: memoryview) -> None:
-        with contextlib.ExitStack() as stream:
-            stream.enter_context(self._streams)
-            arrival, piece = self._take()
-            handle = arrival.open_to_write()
-            try:
-                self._supply.fill(arrival, piece, handle, buffer)
-                stream.close()
-                if arrival.finish_piece(handle, piece, buffer) and not self._supply.stopped.is_set():
-                    self._publish(arrival, handle)
-            except OSError as error:
-                error.filename = error.filename or arrival.blob.partial
-                raise
-            finally:
-                os.close(handle)
+    def _fetch(self, arrival: Arrival, span: tuple[int, int], buffer: memoryview) -> None:
+        handle = arrival.open_to_write()
+        try:
+            self._supply.fill(arrival, span, handle, buffer)
+            with self._changed:
+                self._streaming -= 1
+                self._changed.notify()
+            if arrival.finish(handle, span[1] - span[0], buffer) and not self._supply.stopped.is_set():
+                self._publish(arrival, handle)
+        except OSError as error:
+            error.filename = error.filename or arrival.blob.partial
+            raise
+        finally:
+            os.close(handle)
 
     def _publish(self, arrival: Arrival, handle: int) -> None:
         if not arrival.publish(handle):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from preheat.agent.blobs.hub import Hub
 from preheat.agent.blobs.sources import Origin
 from preheat.agent.blobs.web import Web
 from preheat.agent.images.registry import Registry
@@ -16,9 +17,4 @@ def origin_from(described: dict[str, Any], renew: Callable[[], list[list[str]]] 
         registry = Registry(**described["registry"], timeout=described["stall"], renew=renew)
         return Origin("the registry", registry.web, registry.request, registry.close)
     web = Web(described["stall"], proxies=described.get("proxies"))
-    endpoint, token = described["endpoint"], described["token"]
-    return Origin(
-        "the Hub",
-        web,
-        lambda path, headers: web.request(endpoint + path, headers, token and "Bearer " + token),
-    )
+    return Hub(web, described["endpoint"], described["token"])

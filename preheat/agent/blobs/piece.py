@@ -1,4 +1,4 @@
-"""Getting one piece of a blob from the best source that has it."""
+"""Getting one span of a blob from the best source that has it."""
 
 from __future__ import annotations
 
@@ -7,15 +7,13 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from preheat.agent.blobs.arrival import PIECE, Arrival
-from preheat.agent.blobs.blob import CHUNK, Blob
+from preheat.agent.blobs.arrival import Arrival
+from preheat.agent.blobs.blob import Blob
 from preheat.agent.blobs.sources import Body, Origin, Peer, Source
+from preheat.agent.blobs.streams import Streams
 from preheat.agent.blobs.trouble import Lacking, NotYet, Throttled, Trouble
 from preheat.agent.calls import Failure
 
-_SMALLEST_READ = 1 << 16
-# A read that fills within this time keeps each hop's delay small on a slow link.
-_READ_TIME = 0.1
 _MISMATCHES = 2
 _LONGEST_THROTTLE = 900.0
 _LONGEST_PROBE_PAUSE = 30.0
@@ -32,6 +30,8 @@ class Supply:
         self.stopped = threading.Event()
         self.latest: Source | None = None
         self.before_uplink: Callable[[], None] = lambda: None
+        self.streams = Streams()
+        self._counting = threading.Lock()
         self._sources = sources
         self._warn = warn
         self._lacking: dict[str, dict[Source, Trouble]] = {}
@@ -40,9 +40,13 @@ class Supply:
         self._throttled_since: float | None = None
         self._told_of_refusal = False
 
-    def fill(self, arrival: Arrival, piece: int, handle: int, buffer: memoryview) -> None:
+    def comes_by_uplink(self, arrival: Arrival) -> bool:
+        best = self._best(arrival)
+        return bool(best and best.uplink)
+
+    def fill(self, arrival: Arrival, span: tuple[int, int], handle: int, buffer: memoryview) -> None:
         failures = 0
-        while (gap := arrival.gap(piece))[0] < gap[1]:
+        while (gap := arrival.gap(*span))[0] < gap[1]:
             source = self._choose(arrival)
             if source.uplink:
                 self.before_uplink()
@@ -55,11 +59,14 @@ class Supply:
             except Lacking as trouble:
                 self._note_lack(source, trouble, arrival)
             except Throttled as trouble:
+                self._note_refusal(source)
                 self._hold_off(source, trouble)
             except Trouble as trouble:
-                if arrival.gap(piece) != gap:
+                if arrival.gap(*span)[0] != gap[0]:
                     failures = 0
-                elif source.failed(trouble, began):
+                    continue
+                self._note_refusal(source)
+                if source.failed(trouble, began):
                     self._give_up(source, trouble, arrival.blob)
                 elif source.usable:
                     failures += 1
@@ -91,6 +98,11 @@ class Supply:
             self._told_of_refusal = True
             refuses = f"{source.name}, or a proxy before it, refuses this node"
             self._warn(f"{refuses} ({trouble}); trying through the controller")
+
+    def _note_refusal(self, source: Source) -> None:
+        if source.uplink:
+            with self._counting:
+                self.streams.refused(time.monotonic())
 
     def _give_up(self, source: Source, trouble: Trouble, blob: Blob) -> None:
         if not isinstance(source, Origin):
@@ -132,9 +144,11 @@ class Supply:
     def _read(
         self, source: Source, arrival: Arrival, gap: tuple[int, int], handle: int, buffer: memoryview
     ) -> None:
-        blob = arrival.blob
+        blob, began = arrival.blob, time.monotonic()
         with contextlib.ExitStack() as stack:
             body = stack.enter_context(source.open(blob, *gap, verified=arrival.mismatches > 0))
+            if source.uplink:
+                self.streams.answered(time.monotonic() - began)
             if body.whole:
                 if not arrival.unranged.acquire(blocking=False):
                     stack.close()
@@ -153,20 +167,20 @@ class Supply:
         handle: int,
         buffer: memoryview,
     ) -> None:
-        (offset, end), size = span, _SMALLEST_READ
+        offset, end = span
         while offset < end:
             if source.uplink:
                 self.before_uplink()
-            began = time.monotonic()
-            count = body.readinto(buffer[: min(size, end - offset, PIECE - offset % PIECE)])
-            slow = time.monotonic() - began > _READ_TIME
-            size = max(size // 2, _SMALLEST_READ) if slow else min(size * 2, CHUNK)
+            count = body.readinto(buffer[: end - offset])
             if self.stopped.is_set():
                 raise Stopped
             if not count:
                 raise Trouble("the download ended early")
-            if offset + count > arrival.gap(offset // PIECE)[0]:
+            if not body.whole or arrival.readable(offset) < count:
                 source.worked()
+            if source.uplink:
+                with self._counting:
+                    self.streams.received(count, time.monotonic())
             arrival.write(handle, offset, buffer[:count])
             offset += count
             self.latest, self._throttled_since = source, None

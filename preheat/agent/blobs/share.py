@@ -14,10 +14,11 @@ from typing import TypedDict
 from preheat.agent.blobs.arrival import ABANDONED, ABSENT, HELD, Arrival
 from preheat.agent.blobs.blob import Blob, BlobFields
 from preheat.agent.blobs.checking import check
-from preheat.agent.blobs.fetcher import STREAMS, Fetcher
+from preheat.agent.blobs.fetcher import Fetcher
 from preheat.agent.blobs.listener import Listener, peer_handler
 from preheat.agent.blobs.piece import Supply
 from preheat.agent.blobs.sources import Source
+from preheat.agent.blobs.streams import MOST_STREAMS
 from preheat.agent.calls import Call, Failure
 
 TICK = 0.5
@@ -114,7 +115,7 @@ class Share:
         supply = self.supply = Supply(sources, lambda text: call.emit({"warning": text}))
         if not self.layers:
             supply.before_uplink = lambda: _let_layers_pass(supply)
-        fetcher = self.fetcher = Fetcher(arrivals, supply, 1 if self.layers else STREAMS, uncache)
+        fetcher = self.fetcher = Fetcher(arrivals, supply, 1 if self.layers else MOST_STREAMS, uncache)
         try:
             for digest in list(self._asked if self.layers else self.arrivals):
                 fetcher.want(self.arrivals[digest])

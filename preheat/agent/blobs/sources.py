@@ -171,11 +171,15 @@ class Origin(Source):
                 return self._web.request(link, headers).accepted()
             except (Lacking, Unreachable):
                 self._links.pop(blob.digest, None)
-        reply = self._get(blob.url, headers)
-        signed = "?" in reply.url
-        if signed and reply.status in (400, 401, 403, 410):
-            reply.close()
-            raise Trouble(f"{reply.host} refused a download link with {reply.status}")
-        if signed and headers and reply.status < 300:
+        reply = signed_reply(self._get(blob.url, headers))
+        if "?" in reply.url and headers:
             self._links[blob.digest] = reply.url
-        return reply.accepted()
+        return reply
+
+
+def signed_reply(reply: Reply) -> Reply:
+    """Itself, unless its status is an error. When a CDN refuses a link, a new one may work."""
+    if "?" in reply.url and reply.status in (400, 401, 403, 410):
+        reply.close()
+        raise Trouble(f"{reply.host} refused a download link with {reply.status}")
+    return reply.accepted()

@@ -7,12 +7,14 @@ import contextlib
 import email.utils
 import http.client
 import re
+import socket
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import SplitResult, unquote, urljoin, urlsplit
 
+from preheat.agent.blobs.body import BodyReader
 from preheat.agent.blobs.proxies import Proxies
 from preheat.agent.blobs.trouble import Lacking, Throttled, Trouble, Unreachable
 
@@ -24,13 +26,21 @@ _BROKEN = (OSError, http.client.HTTPException)
 
 class Reply:
     def __init__(
-        self, url: str, response: http.client.HTTPResponse, connection: Any, idle: list[Any]
+        self,
+        url: str,
+        response: http.client.HTTPResponse,
+        connection: Any,
+        idle: list[Any],
+        sock: socket.socket | None = None,
     ) -> None:
+        """A connection forgets its `sock` when the server says that it will close."""
         self.url = url
         self.host = urlsplit(url).netloc
         self.status = response.status
         self.headers = response.headers
         self._response, self._connection, self._idle = response, connection, idle
+        self._socket = sock or connection.sock
+        self._body: BodyReader | None = None
 
     def __enter__(self) -> Reply:
         return self
@@ -40,7 +50,8 @@ class Reply:
 
     def readinto(self, buffer: memoryview) -> int:
         try:
-            return self._response.readinto(buffer)
+            self._body = self._body or BodyReader(self._response, self._socket)
+            return self._body.readinto(buffer)
         except _BROKEN as error:
             raise Trouble(f"{self.host}: {_reason(error)}") from None
 
@@ -94,11 +105,15 @@ class Web:
         authorization: str | None = None,
         method: str = "GET",
         body: bytes | None = None,
+        more: Callable[[str], Mapping[str, str]] = lambda url: {},
     ) -> Reply:
-        """Follows redirects. `authorization` and `body` go to the first URL's own origin and to no other."""
+        """Follows redirects. `authorization` and `body` go to the first URL's own origin and to no other.
+
+        `more` gives further headers for each URL on the way.
+        """
         home = urlsplit(url)[:2]
         for _ in range(_REDIRECTS):
-            sent = {"User-Agent": "preheat", **headers}
+            sent = {"User-Agent": "preheat", **headers, **more(url)}
             at_home = urlsplit(url)[:2] == home
             if authorization and at_home:
                 sent["Authorization"] = authorization
@@ -128,8 +143,10 @@ class Web:
             except IndexError:
                 connection, reused = self._connect(parts, proxy), False
             try:
+                sock = connection.sock
+                sock.settimeout(self._timeout)
                 connection.request(method, target, body, headers)
-                reply = Reply(url, connection.getresponse(), connection, idle)
+                reply = Reply(url, connection.getresponse(), connection, idle, sock)
                 break
             except ValueError:
                 connection.close()
@@ -157,7 +174,6 @@ class Web:
         except _BROKEN as error:
             way = f"{parts.hostname} through the proxy {address}" if proxy else address
             raise Unreachable(f"{way}: {_reason(error)}") from None
-        connection.sock.settimeout(self._timeout)
         return connection
 
 

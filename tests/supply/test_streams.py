@@ -1,0 +1,129 @@
+"""The number of streams, on simulated links, and the record of what they have brought."""
+
+import hashlib
+import json
+import random
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from preheat.agent.blobs.arrival import PIECE, Arrival
+from preheat.agent.blobs.blob import Blob
+from preheat.agent.blobs.extents import Extents
+from preheat.agent.blobs.streams import Streams, local_streams
+
+MB, STEP = 1e6, 0.05
+
+
+class Link:
+    def __init__(self):
+        self.streams, self.now, self.noise = Streams(), 0.0, random.Random(1)
+
+    def run(self, seconds, rate, each):
+        """The number of streams at each step."""
+        counts = []
+        for _ in range(round(seconds / STEP)):
+            self.now += STEP
+            given = min(rate, self.streams.count * each) * self.noise.uniform(0.9, 1.1)
+            self.streams.received(int(given * STEP), self.now)
+            counts.append(self.streams.count)
+        return counts
+
+
+def usual(counts):
+    return max(set(counts), key=counts.count)
+
+
+@pytest.mark.parametrize(
+    ("rate", "each", "count"),
+    [
+        pytest.param(25 * MB, 1000 * MB, 8, id="the link is the limit"),
+        pytest.param(50 * MB, 5 * MB, 16, id="eight nearly fill it"),
+        pytest.param(50 * MB, 2.5 * MB, 32, id="each connection is capped"),
+        pytest.param(5000 * MB, 10 * MB, 64, id="never more than 64"),
+        pytest.param(0.5 * MB, 1000 * MB, 8, id="a very slow link"),
+    ],
+)
+def test_the_streams_settle_on_the_fewest_that_fill_the_link(rate, each, count):
+    link = Link()
+    assert link.run(3, rate, each)[-1] >= count
+    assert usual(link.run(120, rate, each)) == count
+
+
+def test_a_link_that_widens_later_is_filled():
+    link = Link()
+    link.run(600, 20 * MB, 2.5 * MB)
+    assert link.run(70, 150 * MB, 2.5 * MB)[-1] == 64
+
+
+def test_a_link_that_collapses_loses_its_streams():
+    link = Link()
+    link.run(10, 500 * MB, 5 * MB)
+    assert link.run(20, 0.5 * MB, 5 * MB)[-1] == 8
+
+
+def test_refusals_that_come_together_halve_the_streams_once_and_for_minutes():
+    link = Link()
+    link.run(10, 500 * MB, 5 * MB)
+    for _ in range(20):
+        link.streams.refused(link.now)
+    assert set(link.run(250, 500 * MB, 5 * MB)) == {32}
+    assert link.run(60, 500 * MB, 5 * MB)[-1] == 64
+
+
+@pytest.mark.parametrize(
+    ("each", "latency", "least", "most"),
+    [
+        (0.01 * MB, 0, 256 << 10, 256 << 10),
+        (10 * MB, 0, 4 * MB, 6 * MB),
+        (10 * MB, 0.25, 18 * MB, 22 * MB),
+        (500 * MB, 0, PIECE, PIECE),
+    ],
+)
+def test_a_span_grows_with_the_rate_and_the_latency(each, latency, least, most):
+    link = Link()
+    link.run(10, 1e12, each)
+    for _ in range(100):
+        link.streams.answered(latency)
+    assert least <= link.streams.span <= most
+
+
+@pytest.mark.parametrize(("cores", "count"), [(None, 8), (2, 8), (20, 20), (288, 64)])
+def test_each_core_has_a_file_to_hash(monkeypatch, cores, count):
+    monkeypatch.setattr("os.cpu_count", lambda: cores)
+    assert local_streams() == count
+
+
+ranges = st.tuples(st.integers(0, 30), st.integers(0, 30)).map(sorted)
+
+
+@given(st.lists(ranges), ranges)
+def test_extents_agree_with_a_set_of_bytes(added, asked):
+    extents, held = Extents(), set()
+    for start, end in added:
+        extents.add(start, end)
+        held.update(range(start, end))
+    first = next((at for at in range(*asked) if at not in held), asked[1])
+    last = next((at for at in range(first, asked[1]) if at in held), asked[1])
+    assert (extents.size, extents.gap(*asked)) == (len(held), (first, last))
+
+
+@pytest.mark.parametrize(
+    ("record", "received", "gap"),
+    [
+        pytest.param({"extents": [[0, 5], [9, 20]]}, 16, (5, 9), id="extents"),
+        pytest.param({"filled": [5, 7]}, 12, (5, PIECE), id="pieces, as earlier releases wrote"),
+        pytest.param({"extents": [[0, 3 * PIECE]]}, PIECE + 10, (PIECE + 10, 2 * PIECE), id="past the file"),
+        pytest.param({"extents": [[1], "x"]}, 0, (0, 2 * PIECE), id="nonsense"),
+    ],
+)
+def test_a_download_resumes_from_its_record(tmp_path, record, received, gap):
+    blob = Blob(hashlib.sha256().hexdigest(), 2 * PIECE, "model", str(tmp_path / "model"), str(tmp_path))
+    with Path(blob.partial).open("wb") as partial:
+        partial.truncate(PIECE + 10)
+    Path(blob.partial + ".json").write_text(json.dumps(record))
+    arrival = Arrival(blob)
+    arrival.resume()
+    assert (arrival.received, arrival.gap(0, blob.size)) == (received, gap)
