@@ -19,7 +19,7 @@ lint: $(VENV)/.has-lint
 lab: $(VENV)/.has-test
 	$(BIN)/python -m tests.lab
 
-bench: $(VENV)/.has-test
+bench: $(VENV)/.has-test $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.deploy $(ARGS)
 
 parsers: $(VENV)/.has-test

@@ -3,7 +3,8 @@
 from benchmarks.deploy.rig import MODEL
 
 MBIT, MEGABYTES = 200, 1430
-_SLOW_MBIT, _SLOW_MEGABYTES = 40, 286
+_SLOW_MBIT, _SLOW_MEGABYTES = 10, 215
+_GATES = ("warmup", "quality", "benchmark")
 
 
 def against_the_wire(watched, payload, mbit):
@@ -27,7 +28,11 @@ def _deploy(rig, count, mbit, megabytes):
     recipe = lab.recipe(payload.image, nodes=count, model=MODEL)
     watched, outcome, spans = rig.watch_preheat(nodes, "deploy", recipe, "--cluster", cluster)
     blobs = lab.hub.bytes_sent + sum(size for *_, size in lab.registry.requests())
-    return against_the_wire(watched, payload, mbit) | {
+    found = against_the_wire(watched, payload, mbit)
+    gates = sum(outcome["stages"][name] for name in _GATES)
+    return found | {
+        "gates_s": round(gates, 2),
+        "times_the_wire_without_gates": round((watched.seconds - gates) / found["wire_s"], 3),
         "origin_copies": round(blobs / payload.size, 3),
         "stages": outcome["stages"],
         "spans": spans,
@@ -40,6 +45,6 @@ def cold(rig):
 
 
 def nodes(rig):
-    """A cold deploy to 8 nodes against 2, on links so slow that the CPU is not the limit."""
-    two, eight = (_deploy(rig, count, _SLOW_MBIT, _SLOW_MEGABYTES) for count in (2, 8))
-    return {"two": two, "eight": eight, "ratio": round(eight["seconds"] / two["seconds"], 3)}
+    """A cold deploy to 32 nodes against 2, on links so slow that the CPU is not the limit."""
+    two, many = (_deploy(rig, count, _SLOW_MBIT, _SLOW_MEGABYTES) for count in (2, 32))
+    return {"two": two, "many": many, "ratio": round(many["seconds"] / two["seconds"], 3)}

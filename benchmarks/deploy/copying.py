@@ -6,19 +6,22 @@ import statistics
 import time
 from pathlib import Path
 
+from benchmarks.deploy import floor, interpreter_lock
 from benchmarks.deploy.rig import MIB, MODEL, cpu_seconds
 from benchmarks.deploy.sparkrun import mesh
+from preheat.nodes.fleet import together
+from preheat.supply.weights.delivery import missing_weight_bytes
 from tests.lab.harness.system import run
 from tests.standin.hub import model_files
 from tests.supply.site import Site
 
 _REPEATS = 3
-_COPY_MEGABYTES = 2048
+_COPY_MEGABYTES = 4096
 _BASE_MEGABYTES, _BASE_FILES = 400, 100
 
 
 def copy(rig):
-    """One node's weights to another, hashed and synced to disk, against rsync over ssh."""
+    """One node's weights to another, hashed and synced to disk, against plain pipelines and rsync."""
     lab, (source, target) = rig.lab, rig.reset(2)
     size = int(_COPY_MEGABYTES * rig.scale) * MIB
     lab.hub.publish(MODEL, model_files(size, 8))
@@ -30,6 +33,8 @@ def copy(rig):
     ways = {
         "preheat": lambda: site.fetch(keep=pins),
         "rsync": lambda: source.run("rsync", "-a", ".cache/", f"{target.fabric_ip}:.cache/"),
+        "tools": lambda: floor.with_tools(source, target),
+        "loop": lambda: floor.with_one_loop(source, target),
         "rsync_fsync": lambda: source.run("rsync", "-a", "--fsync", ".cache/", f"{target.fabric_ip}:.cache/"),
     }
     runs = {name: [] for name in ways}
@@ -41,7 +46,32 @@ def copy(rig):
             cpu, began = cpu_seconds(), time.monotonic()
             way()
             runs[name].append((time.monotonic() - began, cpu_seconds() - cpu))
-    return {"bytes": size} | {name: _rates(size, found) for name, found in runs.items()}
+    rates = {name: _rates(size, found) for name, found in runs.items()}
+    least = min(rates[name]["cpu_s_per_gb"] for name in ("tools", "loop"))
+    ratio = round(rates["preheat"]["cpu_s_per_gb"] / least, 3)
+    return {"bytes": size, "times_the_floor": ratio, "lock_s_per_gb": _lock_held(rig, pins, size)} | rates
+
+
+def _agent(node):
+    return next((pid for pid, line in node.processes().items() if line.startswith("python3 -I")), None)
+
+
+def _lock_held(rig, pins, size):
+    """By each agent of a chain of three, of which the middle one both receives and sends."""
+    lab, nodes = rig.lab, rig.lab.grow(3)
+    nodes[1].run("rm", "-rf", ".cache")
+    recipe = lab.recipe(model=MODEL, nodes=3, docker_image=None)
+    site = Site(lab.cluster(3, runtime="process", hf_endpoint=lab.hub.url), recipe)
+    profiles = dict(zip(("sends", "forwards", "receives"), nodes, strict=True))
+    with site.run(pins) as chosen, contextlib.ExitStack() as sampling:
+        together(chosen, lambda node: missing_weight_bytes(node, site.plan, site.pins))
+        for role, node in profiles.items():
+            sampling.enter_context(interpreter_lock.sampled(_agent(node), lab.folder / role))
+        with site.weights(chosen) as delivery:
+            together(chosen, delivery.deliver)
+    return {
+        role: round(interpreter_lock.seconds_held(lab.folder / role) / size * 1e9, 3) for role in profiles
+    }
 
 
 def _rates(size, runs):
@@ -74,9 +104,8 @@ def _prefetch(rig, megabytes, files):
 
     def note_memory(controller):
         for node in set(nodes) - set(agents):
-            for pid, line in node.processes().items():
-                if line.startswith("python3 -I"):
-                    agents[node] = pid
+            if pid := _agent(node):
+                agents[node] = pid
         for name, pid in (("controller_mb", controller.pid), *(("agent_mb", pid) for pid in agents.values())):
             with contextlib.suppress(OSError, TypeError):
                 peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]

@@ -14,13 +14,25 @@ def _cpu_against_smg(results):
 
 _TARGETS = (
     ("cold deploy, 4 nodes, against the wire", lambda r: r["cold"]["times_the_wire"], "<=", 1.25),
+    ("the same, less the gates", lambda r: r["cold"]["times_the_wire_without_gates"], "<=", 1.15),
     (
         "sparkrun's time against preheat's",
         lambda r: r["sparkrun"]["seconds"] / r["cold"]["seconds"],
         ">=",
         2.5,
     ),
-    ("8 nodes against 2", lambda r: r["nodes"]["ratio"], "<=", 1.2),
+    ("32 nodes against 2", lambda r: r["nodes"]["ratio"], "<=", 1.15),
+    *(
+        (f"download, {name}: {what}", lambda r, files=files, key=key: r["download"][files][key], *target)
+        for files, name in (("one", "one file"), ("many", "many files"))
+        for what, key, *target in (
+            ("resolves for each", "resolves_a_file", "<=", 1),
+            ("against the link", "times_the_link", "<=", 1.15),
+            ("against huggingface_hub", "times_faster", ">=", 1),
+        )
+    ),
+    ("copy: CPU against a plain pipeline", lambda r: r["copy"]["times_the_floor"], "<=", 1.3),
+    ("copy: interpreter lock held, s a GB", lambda r: max(r["copy"]["lock_s_per_gb"].values()), "<=", 0.1),
     ("copies sent by the Hub and the registry", lambda r: r["cold"]["origin_copies"], "<=", 1.05),
     ("copies over the uplink, with headers and SSH", lambda r: r["cold"]["uplink_copies"], "<=", 1.05),
     (

@@ -29,6 +29,7 @@ class Arrival:
         self.unranged = threading.Lock()
         """Held by the one stream that takes the whole blob from a server without ranges."""
         self._hashing = threading.Lock()
+        self._saved: list[tuple[int, int]]
         self._begin()
 
     @property
@@ -127,7 +128,7 @@ class Arrival:
 
     def _begin(self) -> None:
         self._extents = Extents()
-        self._saved: list[tuple[int, int]] = []
+        self._saved = []
         self._unfinished = self.blob.size
         self._hasher = self.blob.hasher()
         self._hashed = self._written_out = 0
