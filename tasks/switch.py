@@ -23,6 +23,7 @@ from preheat.tasks.defining import stage_task
 from preheat.tasks.delivery import resupply
 from preheat.tasks.gateway import require_reach
 from preheat.tasks.lock import locked
+from preheat.tasks.preload import preload_weights
 from preheat.tasks.run import Run
 
 
@@ -57,6 +58,8 @@ def try_out(run: Run, switch: Switch, change: Change, gates: Sequence[Gate]) -> 
 
 
 def stop_old(run: Run, switch: Switch, change: Change) -> BootAttempts:
+    preload_weights(run, switch, change)
+
     # Prefect would walk the whole of a release that it was given as a parameter.
     @stage_task("journal" if change.beside else "drain and stop")
     def stop() -> BootAttempts:

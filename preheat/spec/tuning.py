@@ -50,3 +50,5 @@ class Rollout(Table):
     """`auto` boots it beside the old one where there is room. `never` stops the old one first."""
     linger: Seconds = 1800.0
     """How long the old one may go on finishing its requests, once the new one beside it has the traffic."""
+    preload: bool = True
+    """Before the old one stops, read the new weights into the [page cache](changes.md#shorter-downtime)."""
