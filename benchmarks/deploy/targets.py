@@ -42,6 +42,7 @@ _TARGETS = (
         1,
     ),
     ("downtime beyond the engine's own, s", lambda r: r["downtime"]["beyond_s"], "<=", 2),
+    ("loading preloaded weights, against cold ones", lambda r: r["preload"]["ratio"], "<=", 1),
     ("deploy with nothing to change, s", lambda r: r["commands"]["unchanged"]["median_s"], "<=", 5),
     ("plan --offline, s", lambda r: r["commands"]["plan"]["median_s"], "<=", 1),
     ("status, s", lambda r: r["commands"]["status"]["median_s"], "<=", 1),
