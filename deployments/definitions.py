@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from importlib import import_module
 from typing import Any
 
@@ -15,7 +17,8 @@ from preheat.server.runs import FLOWS, FORMS
 from preheat.spec.serve_file import ServeFile
 
 IMAGE_PUSHED = "preheat.image.pushed"
-_UNSUPERVISED_S = 300
+_DAY_S = 86400
+_ANCHOR = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -44,25 +47,27 @@ class Definition:
 def definitions(config: ServeFile, services: Sequence[Listed]) -> Iterator[Definition]:
     yield from (Definition(flow, FORMS) for flow in FLOWS)
     for listed in services:
-        for each in _of_service(listed, services, config.timezone):
+        for each in _of_service(listed, services, config):
             yield replace(each, cluster=listed.cluster.name, service=listed.service)
     for name in dict.fromkeys(listed.cluster.name for listed in services):
         for each in _of_cluster([s for s in services if s.cluster.name == name], config.timezone):
             yield replace(each, cluster=name)
 
 
-def _of_service(listed: Listed, services: Sequence[Listed], zone: str) -> Iterator[Definition]:
-    entry, name = listed.entry, listed.label
+def _of_service(listed: Listed, services: Sequence[Listed], config: ServeFile) -> Iterator[Definition]:
+    entry, name, zone = listed.entry, listed.label, config.timezone
     where = {"service": listed.service, **_where(listed)}
     what = {"recipe": listed.recipe, "nodes": entry.nodes and list(entry.nodes), **listed.overrides}
     yield Definition("deploy", name, where | what)
     yield from (Definition(flow, name, where) for flow in ("rollback", "stop", "start"))
     supervision = where | what | {"heal": bool(entry.supervise)} | _hours(listed, services, zone)
-    yield Definition("supervise", name, supervision, _rounds(listed, zone), "CANCEL_NEW")
+    rounds = (*_rounds(config, f"supervise/{name}", listed.check_s), *_edges(listed, zone))
+    yield Definition("supervise", name, supervision, rounds, "CANCEL_NEW")
     yield Definition("benchmark", name, where, _cron([entry.benchmark], zone), "CANCEL_NEW")
     if entry.watch:
         window = {"window": entry.window, "timezone": zone}
-        yield Definition("watch", name, where | window, _every(entry.watch), "ENQUEUE", _on_push(listed))
+        looks = _rounds(config, f"watch/{name}", entry.watch)
+        yield Definition("watch", name, where | window, looks, "ENQUEUE", _on_push(listed))
     if entry.eval:
         yield Definition("evaluate", name, where, _cron([entry.eval], zone), "CANCEL_NEW")
     if entry.prefetch:
@@ -79,12 +84,21 @@ def _hours(listed: Listed, services: Sequence[Listed], zone: str) -> dict[str, A
     return {"active": listed.entry.active, "timezone": zone, "others_active": others or None}
 
 
-def _rounds(listed: Listed, zone: str) -> tuple[dict[str, Any], ...]:
-    """A round at each edge of its hours is on time. The others make up for one that was missed or failed."""
-    if not listed.hours:
-        return _every(listed.entry.supervise)
-    edges = [f"{each.minute} {each.hour} * * *" for each in listed.hours.edge_times]
-    return (*_every(listed.entry.supervise or _UNSUPERVISED_S), *_cron(edges, zone))
+def _rounds(config: ServeFile, deployment: str, seconds: float) -> tuple[dict[str, Any], ...]:
+    """`serve` checks between runs, so one a day is enough, each at a time of its own.
+
+    With a work pool, `serve` may have no way to the nodes, and need not stay up. Each check is then a run.
+    """
+    if config.work_pool or not seconds:
+        return _every(seconds)
+    anchor = _ANCHOR + timedelta(seconds=zlib.crc32(deployment.encode()) % _DAY_S)
+    return ({"interval": max(seconds, _DAY_S), "anchor_date": anchor.isoformat()},)
+
+
+def _edges(listed: Listed, zone: str) -> tuple[dict[str, Any], ...]:
+    """A round at each edge of its hours is on time. The checks make up for one that was missed or failed."""
+    times = listed.hours.edge_times if listed.hours else ()
+    return _cron([f"{each.minute} {each.hour} * * *" for each in times], zone)
 
 
 def _of_cluster(services: Sequence[Listed], zone: str) -> Iterator[Definition]:

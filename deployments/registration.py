@@ -15,7 +15,7 @@ from preheat.deployments.forms import Choices, form_of
 from preheat.server.api import Server
 from preheat.server.automations import TAG, Automation, on_each_event
 from preheat.server.overviews import overview_url
-from preheat.server.runs import FORMS, due_runs, has_active_run
+from preheat.server.runs import FORMS, due_runs, has_active_run, is_interval_off
 from preheat.spec.serve_file import ServeFile
 from preheat.tasks.markdown import link
 
@@ -42,6 +42,10 @@ def register(
         return Registered(found["id"], definition, changed=False)
     flow = server.request("POST", "/flows/", {"name": definition.flow.name})
     body |= {"flow_id": flow["id"], "version": version, "paused": bool(found and found["paused"])}
+    if found and is_interval_off(found):
+        # Prefect would turn on a schedule that has changed.
+        for each in (each for each in body["schedules"] if "interval" in each["schedule"]):
+            each["active"] = False
     return Registered(server.request("POST", "/deployments/", body)["id"], definition, changed=True)
 
 

@@ -49,6 +49,12 @@ class PatientRunner(Runner):
         for deployment_id, name in deployments:
             self._deployment_registry.register_deployment(UUID(deployment_id), name)
 
+    def takes_runs(self) -> bool:
+        return self.started and not (self.on_hold or self._signals)
+
+    def hurry(self) -> None:
+        """A run has just been made."""
+
     async def __aenter__(self) -> Self:
         # Prefect's own is under one folder in /tmp, which only the first user to make it can write to.
         self._tmp_dir = Path(tempfile.mkdtemp(prefix="preheat-runner-"))

@@ -22,11 +22,12 @@ from preheat.deployments.outages import ServerWatch
 from preheat.deployments.registration import Registered, clear_backlog, register, retire_others, trigger_of
 from preheat.deployments.runner import PatientRunner
 from preheat.deployments.services import Listed, listed_services
+from preheat.deployments.watchdog.cluster import Watchdog
 from preheat.deployments.webhook import Watched
 from preheat.errors import InputError, PreheatError
 from preheat.server.api import Server
 from preheat.server.automations import keep_automations, zombie_automation
-from preheat.server.runs import FORMS, create_run
+from preheat.server.runs import FORMS, create_run, is_paused
 from preheat.spec.serve_file import ServeFile
 
 _REFRESH_S = 60
@@ -46,8 +47,9 @@ def keep_serving(server: Server, given: ServeFile | None, path: Path, say: Say) 
         """At the start, and again if the server comes back with an empty database."""
         deployments = _register(server, config, services, say, retiring=given is not None)
         ids = {(each.definition.flow_name, each.definition.name): each.id for each in deployments}
-        for listed in services:
-            create_run(server, ids["supervise", listed.label])
+        for each in (ids["supervise", listed.label] for listed in services):
+            if not is_paused(server.request("GET", f"/deployments/{each}")):
+                create_run(server, each)
         watched[:] = [Watched(s.service, s.image, ids["watch", s.label]) for s in services if s.entry.watch]
         return deployments
 
@@ -63,7 +65,7 @@ def keep_serving(server: Server, given: ServeFile | None, path: Path, say: Say) 
     if config.work_pool:
         _idle(watch, lambda: say(f"{ready}. The workers of the pool {config.work_pool} execute their runs."))
     else:
-        _execute(server, watch, config.run_limit, lambda: say(ready))
+        _execute(server, watch, config, services, say, ready)
     if exporter:
         exporter.close()
     if watch.failure:
@@ -119,15 +121,25 @@ def _refresh_forms(server: Server, config: ServeFile, services: Sequence[Listed]
             offered = choices
 
 
-def _execute(server: Server, watch: ServerWatch, limit: int, announce: Callable[[], None]) -> None:
-    runner = PatientRunner([(each.id, each.definition.name) for each in watch.deployments], limit)
+def _execute(
+    server: Server, watch: ServerWatch, config: ServeFile, services: Sequence[Listed], say: Say, ready: str
+) -> None:
+    runner = PatientRunner([(each.id, each.definition.name) for each in watch.deployments], config.run_limit)
     watch.start(runner, _end_as_on_sigterm)
+    refs = dict.fromkeys(each.cluster_ref for each in services)
+    clusters = ([each for each in services if each.cluster_ref == ref] for ref in refs)
+    watchdogs = [Watchdog(server, listed, config.timezone, runner, say) for listed in clusters]
+    for watchdog in watchdogs:
+        watchdog.start()
     try:
-        runner.run(announce)
+        runner.run(lambda: say(ready))
     except Exception:
         # The usual cause is that the server went as the runner started, which this says in one line.
         server.request("GET", "/health")
         raise
+    finally:
+        for watchdog in watchdogs:
+            watchdog.close()
 
 
 def _idle(watch: ServerWatch, announce: Callable[[], None]) -> None:

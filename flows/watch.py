@@ -14,8 +14,9 @@ from preheat.tasks.reporting.last_look import account_given
 from preheat.tasks.reporting.summary import publish_account, sentences
 from preheat.tasks.rounds import Round
 from preheat.tasks.run import open_run
+from preheat.tasks.sighting import failed_update, sight
 from preheat.upkeep.alerts import Fault
-from preheat.upkeep.digest_watch import Sight, Sighting, WatchMemory, look
+from preheat.upkeep.digest_watch import Sight, Sighting, WatchMemory
 
 _WHEN_LOCKED = timedelta(minutes=1)
 _MOST_PREFETCHES = 5
@@ -62,7 +63,7 @@ def watch(
         from preheat.tasks.rehearsal import STAGE
 
         try:
-            with this.attempting(_failed_update(this, found)):
+            with this.attempting(failed_update(this, found)):
                 done = redeploy(service, cluster, found.image, credentials=credentials, seen=found.state.seq)
         except RunFailed as failure:
             if failure.stage == STAGE and failure.outcome.outcome == "refused":
@@ -75,19 +76,7 @@ def watch(
 
 
 def _look(this: Round) -> Sighting:
-    surveyed = survey(this.fleet, about=this.service)
-    this.saw(surveyed)
-    found = look(this.fleet, this.service, surveyed)
-    if found.sight is not Sight.LOCKED:
-        this.mended("watch", "record")
-        this.faults.close(lambda fault: fault == Fault("registry", found.registry or ""))
-        this.mended("update", but=_failed_update(this, found))
-    return found
-
-
-def _failed_update(this: Round, found: Sighting) -> Fault:
-    """A digest that cannot be fetched or deployed is tried in each round, and is announced once."""
-    return Fault("update", this.service, found.digest or "")
+    return sight(this, survey(this.fleet, about=this.service))
 
 
 def _newest_prefetched(this: Round, cluster: str, credentials: str | None) -> Sighting:
@@ -104,7 +93,7 @@ def _newest_prefetched(this: Round, cluster: str, credentials: str | None) -> Si
         assert found.state.current
         elsewhere = may_move(this.fleet.cluster, found.state.current.recipe.recipe)
         nodes = None if elsewhere else [node.name for node in found.nodes]
-        with this.attempting(_failed_update(this, found)):
+        with this.attempting(failed_update(this, found)):
             prefetch(
                 found.state.current.recipe, cluster, this.service, nodes, found.image, credentials=credentials
             )

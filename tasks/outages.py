@@ -37,17 +37,28 @@ def healed(this: Round, found: Check, message: str, *, is_news: bool = False) ->
     return this.well("Healed", message, "healed", ["unreachable"] if found.silent else this.faults.told(loop))
 
 
+def is_backoff_told(this: Round, found: Check) -> bool:
+    faults = (outage_of(this.service, found.state), _crash_loop(this, found))
+    return any("crash_loop" in this.faults.told(fault) for fault in faults)
+
+
 def end_crash_loop(this: Round, found: Check) -> None:
-    """A loop's replica is well between its crashes. It ends once that lasts, or someone steps in."""
-    loop, state = _crash_loop(this, found), found.state
-    if not this.faults.told(loop):
-        return
-    backoff = Backoff.read(found.nodes, state.service)
-    stepped_in = found.condition is Verdict.STOPPED or mended_at(state) > backoff.last_at
-    if stepped_in or backoff.is_forgiven(time.time()):
-        this.faults.close(lambda fault: fault == loop)
-        if not stepped_in:
+    if crash_loop_is_over(this, found):
+        this.faults.close(lambda fault: fault == _crash_loop(this, found))
+        if not _has_stepped_in(found, Backoff.read(found.nodes, found.state.service)):
             this.tell([Alert("healed", "healed", "it has stayed up since it was last relaunched")])
+
+
+def crash_loop_is_over(this: Round, found: Check) -> bool:
+    """A loop's replica is well between its crashes. It ends once that lasts, or someone steps in."""
+    if not this.faults.told(_crash_loop(this, found)):
+        return False
+    backoff = Backoff.read(found.nodes, found.state.service)
+    return _has_stepped_in(found, backoff) or backoff.is_forgiven(time.time())
+
+
+def _has_stepped_in(found: Check, backoff: Backoff) -> bool:
+    return found.condition is Verdict.STOPPED or mended_at(found.state) > backoff.last_at
 
 
 def _crash_loop(this: Round, found: Check) -> Fault:

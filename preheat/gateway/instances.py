@@ -74,6 +74,12 @@ class Proxies:
     def unretired(self) -> list[Launch]:
         return [launch for launch in self.running if not self.statuses[launch.id].instance.retiring]
 
+    @property
+    def need_revival(self) -> bool:
+        """Whether it should serve, and there is anything here but the one proxy that does."""
+        is_wanted = not self.stopped and self.settings is not None
+        return is_wanted and not (len(self.serving) == 1 == len(self.unretired) and not self.ended)
+
     def of(self, cluster: Cluster) -> list[Launch]:
         """On the gateway's node, one on its port is the same gateway, from before the cluster was renamed."""
         port = cluster.gateway.port if cluster.gateway and cluster.gateway_node == self.node.name else None

@@ -52,7 +52,7 @@ class Lifecycle:
         found = Proxies.on(self._node)
         if found.stopped or found.settings is None:
             return False
-        if len(found.serving) == 1 == len(found.unretired) and not found.ended:
+        if not found.need_revival:
             Keyrings(self._cluster, found, self._others(ask_all=False)).store()
             return False
         with locked(self._node, self._report):

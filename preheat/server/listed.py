@@ -18,6 +18,8 @@ from preheat.spec.reading import read_toml, validated
 from preheat.spec.serve_file import ServeFile, Service
 from preheat.spec.service_overrides import as_arguments
 
+_UNSUPERVISED_S = 300
+
 
 @dataclass(frozen=True)
 class Listed:
@@ -37,6 +39,11 @@ class Listed:
     @property
     def label(self) -> str:
         return f"{slug(self.service)}@{slug(self.cluster.name)}"
+
+    @property
+    def check_s(self) -> float:
+        """How often it is checked, or 0. A service with hours is, to make up for an edge that was missed."""
+        return self.entry.supervise or (_UNSUPERVISED_S if self.hours else 0)
 
     @property
     def overrides(self) -> dict[str, Any]:

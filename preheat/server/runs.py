@@ -31,6 +31,7 @@ FLOWS = (
 )
 """Those that have a form. `apply` has none, as a form could not show what it would remove."""
 ACTIVE = ("PENDING", "RUNNING", "CANCELLING")
+ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 
 
 def create_run(
@@ -68,6 +69,24 @@ def due_runs(server: Server, deployment_id: object) -> list[dict[str, Any]]:
 
 def has_active_run(server: Server, deployment_id: object) -> bool:
     return bool(_runs(server, deployment_id, {"state": {"type": {"any_": ACTIVE}}}))
+
+
+def run_in_flight(server: Server, deployment_id: object) -> str | None:
+    """The id of one that is due or under way. Due ones come first, so that none is missed as it starts."""
+    runs = due_runs(server, deployment_id) or _runs(
+        server, deployment_id, {"state": {"type": {"any_": ACTIVE}}}
+    )
+    return str(runs[0]["id"]) if runs else None
+
+
+def is_paused(deployment: Mapping[str, Any]) -> bool:
+    """The UI has a switch for the deployment, and one for its schedule."""
+    return bool(deployment["paused"]) or is_interval_off(deployment)
+
+
+def is_interval_off(deployment: Mapping[str, Any]) -> bool:
+    intervals = [each for each in deployment["schedules"] if "interval" in each["schedule"]]
+    return bool(intervals) and not any(each["active"] for each in intervals)
 
 
 def active_subflow_runs(server: Server, run_id: str) -> list[dict[str, Any]]:

@@ -26,10 +26,12 @@ class Backoff(Memory):
 
     def seconds_left(self, now: float) -> float:
         """The first heal is at once. Each later one waits twice as long as the one before."""
-        if not self.attempts:
-            return 0
+        return max(0, self.next_at(now) - now) if self.attempts else 0
+
+    def next_at(self, now: float) -> float:
+        """After an attempt. One that another controller's clock put in the future counts from `now`."""
         wait: float = min(_FIRST_WAIT_S * 2 ** min(self.attempts - 1, 10), _LONGEST_WAIT_S)
-        return max(0, min(wait, self.last_at + wait - now))
+        return min(self.last_at, now) + wait
 
     def attempted(self, now: float) -> Self:
         return self.model_copy(update={"attempts": self.attempts + 1, "last_at": now})

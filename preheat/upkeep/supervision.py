@@ -69,12 +69,7 @@ class Check:
 
 def check_service(fleet: Fleet, service: str, homes: Sequence[str] | None) -> Check:
     """`homes` are the nodes on which a service that has no record is meant to run."""
-    surveyed = with_keys(fleet, survey(fleet, about=service), service)
-    check = _checked(fleet, surveyed, judge(surveyed, service), homes)
-    if check.condition is not Verdict.LOCKED:
-        _keep_up(fleet, surveyed, check.state)
-    if check.condition is Verdict.UNREACHABLE:
-        return _moved_if_lost(fleet, surveyed, check)
+    check = check_ranks(fleet, survey(fleet, about=service), service, homes)
     if check.condition is not Verdict.HEALTHY or check.state.current is None:
         return check
     asked_at = time.time()
@@ -94,6 +89,15 @@ def check_service(fleet: Fleet, service: str, homes: Sequence[str] | None) -> Ch
         return replace(later, condition=Verdict.LOCKED, reason="another run changed it during the check")
     outage = Outage(since=asked_at, reason=reason, exact=False)
     return replace(check, condition=verdict, reason=f"{later.reason}, but {reason}", outage=outage)
+
+
+def check_ranks(fleet: Fleet, surveyed: Survey, service: str, homes: Sequence[str] | None) -> Check:
+    """With no request sent, so HEALTHY says only that every rank runs."""
+    surveyed = with_keys(fleet, surveyed, service)
+    check = _checked(fleet, surveyed, judge(surveyed, service), homes)
+    if check.condition is not Verdict.LOCKED:
+        _keep_up(fleet, surveyed, check.state)
+    return _moved_if_lost(fleet, surveyed, check) if check.condition is Verdict.UNREACHABLE else check
 
 
 def condition_by_request(fleet: Fleet, plan: Plan) -> tuple[Verdict, str]:

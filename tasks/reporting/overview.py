@@ -14,6 +14,7 @@ from preheat.tasks.markdown import inline
 
 # Each service's round would look at the whole cluster, and one look a minute is enough.
 _FRESH = timedelta(seconds=45)
+_JUST_RENEWED = timedelta(seconds=15)
 
 
 def refresh_overview(server: Server, fleet: Fleet) -> tuple[Status, str]:
@@ -33,6 +34,13 @@ def keep_overview(
     if known:
         note_a_look(server, known)
     return refresh_overview(server, fleet)
+
+
+def keep_overview_fresh(server: Server, fleet: Fleet) -> None:
+    """For `serve`, between runs."""
+    known = find_overview(server, fleet.cluster.name)
+    if not (known and looked_within(known, _JUST_RENEWED)):
+        refresh_overview(server, fleet)
 
 
 def overview_of(found: Status, at: datetime) -> str:

@@ -17,7 +17,7 @@ def test_one_service_is_deployed_and_has_a_replica_healed_while_its_neighbour_bo
     name = f"shared-{uuid.uuid4().hex[:6]}"
     site = new_site(nodes=1, share_nodes=True, gpus_per_node=4, name=name)
     recipes = [site.recipe("slow", "slow"), site.recipe("quick", "quick", {"replicas": 2})]
-    common = {"cluster": str(site.cluster), "nodes": ["n1"], "supervise": "10s"}
+    common = {"cluster": str(site.cluster), "nodes": ["n1"], "supervise": "24h"}
     services = [{"recipe": str(recipe), **common} for recipe in recipes]
     metrics = {"port": standin.free_port()}
     (tmp_path / "serve.toml").write_text(

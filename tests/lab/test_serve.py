@@ -185,16 +185,18 @@ def test_a_deploy_is_handed_over_with_files_that_only_the_laptop_has(site, lab, 
     lab.preheat("logs", "side", "--cluster", site.name, env=laptop).expect(0, "from the laptop")
 
 
-def test_the_schedules_alone_find_a_new_digest_and_heal_a_killed_worker(started):
+def test_serve_alone_finds_a_new_digest_and_heals_a_killed_worker(started):
     site = started
-    site.serving(watch="10s", supervise="10s", webhook=None)
+    site.serving(watch="5s", webhook=None)
+    site.settle()
     runs = site.runs()
     version, _ = site.push()
-    assert runs.wait_for("watch", "Deployed")["auto_scheduled"]
+    runs.wait_for("watch", "Deployed")
     assert site.version() == version
 
     site.lab.nodes[1].containers()[0].kill()
-    assert runs.wait_for("supervise", "Healed")["auto_scheduled"]
+    runs.wait_for("supervise", "Healed")
+    assert (runs.states("watch"), runs.states("supervise")) == (["Deployed"], ["Healed"])
     assert site.version() == version
     assert "rank 1 on n2 exited" in site.note("healed")["body"]
 

@@ -15,6 +15,7 @@ SHIPPED = Path(deployments.__file__).parent
 CLUSTER = 'name = "Rack 1"\nhardware = "h100"\nnodes = [{host = "n1.invalid"}, {host = "n2.invalid"}]\n'
 SERVICE = '[[services]]\nrecipe = "chat.toml"\ncluster = "cluster.toml"\n'
 ON_N1 = SERVICE + 'nodes = ["n1.invalid"]\n'
+DAY = 86400
 FORMS = ("deploy", "rollback", "stop", "start", "status")
 
 
@@ -32,10 +33,14 @@ def defined(path):
     return {each.flow_name: each for each in found if each.name != "preheat"}
 
 
+def intervals(path):
+    scheduled = {name: each.schedules for name, each in defined(path).items() if each.schedules}
+    return {name: [each["interval"] for each in schedules] for name, schedules in scheduled.items()}
+
+
 def test_the_example_asks_for_every_schedule(path):
     shutil.copy(SHIPPED / "serve.example.toml", path)
     found = defined(path)
-    assert found["watch"].schedules == ({"interval": 300},)
     assert found["watch"].parameters["cluster"] == "rack-1"
     assert found["prune"].schedules == ({"cron": "0 6 * * 0", "timezone": "Europe/Paris"},)
     assert {name for name in found if found[name].schedules} == {*found} - {*FORMS}
@@ -43,15 +48,15 @@ def test_the_example_asks_for_every_schedule(path):
 
 def test_a_service_is_supervised_and_not_watched_unless_it_says_so(path):
     path.write_text(SERVICE)
-    assert {name: each.schedules for name, each in defined(path).items()} == {
-        **dict.fromkeys([*FORMS, "benchmark"], ()),
-        "supervise": ({"interval": 60},),
-    }
+    assert intervals(path) == {"supervise": [DAY]}
+    assert {*defined(path)} == {*FORMS, "benchmark", "supervise"}
     path.write_text(SERVICE + "supervise = false\nwatch = true\n")
-    assert (defined(path)["supervise"].schedules, defined(path)["watch"].schedules) == (
-        (),
-        ({"interval": 300},),
-    )
+    assert intervals(path) == {"watch": [DAY]}
+
+
+def test_on_a_work_pool_each_check_is_a_run(path):
+    path.write_text('work_pool = "gpus"\n' + SERVICE + "watch = true\n")
+    assert intervals(path) == {"supervise": [60], "watch": [300]}
 
 
 def test_each_form_comes_filled_in_and_knows_what_it_is_about(path):
@@ -169,8 +174,8 @@ def test_services_that_take_turns_may_name_one_node_and_have_a_round_at_each_edg
     path.write_text('timezone = "Asia/Tokyo"\n' + day + ON_N1 + 'active = "20:30-08:00"\nsupervise = false')
     night = defined(path)["supervise"]
     assert night.parameters["others_active"] == ["day=08:00-20:30"]
-    assert night.schedules == (
-        {"interval": 300},
+    assert night.schedules[0]["interval"] == DAY
+    assert night.schedules[1:] == (
         {"cron": "0 8 * * *", "timezone": "Asia/Tokyo"},
         {"cron": "30 20 * * *", "timezone": "Asia/Tokyo"},
     )
