@@ -44,8 +44,10 @@ _TARGETS = (
     ("downtime beyond the engine's own, s", lambda r: r["downtime"]["beyond_s"], "<=", 2),
     ("loading preloaded weights, against cold ones", lambda r: r["preload"]["ratio"], "<=", 1),
     ("deploy with nothing to change, s", lambda r: r["commands"]["unchanged"]["median_s"], "<=", 5),
+    ("the same, against 0a2a1ea", lambda r: r["commands"]["unchanged"]["ratio"], "<=", 0.6),
     ("plan --offline, s", lambda r: r["commands"]["plan"]["median_s"], "<=", 1),
     ("status, s", lambda r: r["commands"]["status"]["median_s"], "<=", 1),
+    ("the same, against 0a2a1ea", lambda r: r["commands"]["status"]["ratio"], "<=", 0.6),
     *(
         (
             f"ten times the {more}: {what}",

@@ -1,4 +1,4 @@
-"""Commands against a service that is already there."""
+"""Changes to a service that is already there."""
 
 import itertools
 import statistics
@@ -10,7 +10,6 @@ from benchmarks.deploy.rig import MODEL
 from tests.lab.harness import vllm_image
 
 _NODES = 4
-_REPEATS = 5
 _CHANGES = 3
 
 
@@ -24,19 +23,6 @@ def _serving(rig):
 
 def _summary(seconds):
     return {"median_s": round(statistics.median(seconds), 2), "runs_s": [round(each, 2) for each in seconds]}
-
-
-def commands(rig):
-    """A deploy with nothing to change, `plan --offline` and `status`, on 4 nodes."""
-    recipe, cluster = _serving(rig)
-
-    def timed(*arguments):
-        began = time.monotonic()
-        rig.preheat(*arguments, "--cluster", cluster)
-        return time.monotonic() - began
-
-    cases = {"unchanged": ("deploy", recipe), "plan": ("plan", recipe, "--offline"), "status": ("status",)}
-    return {name: _summary([timed(*arguments) for _ in range(_REPEATS)]) for name, arguments in cases.items()}
 
 
 def _outage(lab, change):
