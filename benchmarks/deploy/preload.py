@@ -6,55 +6,62 @@ from benchmarks.deploy.rig import MIB, MODEL
 from tests.lab.harness.system import PYTHON, run
 from tests.standin.hub import model_files
 
-_MEGABYTES, _SHARDS = 1536, 6
+_MEGABYTES, _SHARDS = 1024, 4
 _REPEATS = 3
-_EACH_SHARD = """
-import glob, mmap, os, time
+_SHARD_PATHS = """
+import glob, mmap, os, resource, time
 shards = sorted(glob.glob(".cache/huggingface/hub/*/snapshots/*/*.safetensors"))
 assert shards
-began = time.monotonic()
-for path in shards:
-    with open(path, "rb") as file:
-        {}
-print(time.monotonic() - began)
 """
-_EVICT = _EACH_SHARD.format("os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)")
+_EVICT = """
+for path in shards:
+    os.posix_fadvise(os.open(path, os.O_RDONLY), 0, 0, os.POSIX_FADV_DONTNEED)
+"""
 # The stand-in reads no weights. This does as safetensors does: it maps a shard, and copies out each tensor.
-_LOAD = _EACH_SHARD.format(
-    """with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
-            while mapped.read(16 << 20):
-                pass"""
-)
+_LOAD = """
+tensor, began = bytearray(16 << 20), time.monotonic()
+for path in shards:
+    mapped = memoryview(mmap.mmap(os.open(path, os.O_RDONLY), 0, prot=mmap.PROT_READ))
+    for start in range(0, len(mapped), len(tensor)):
+        part = mapped[start : start + len(tensor)]
+        memoryview(tensor)[: len(part)] = part
+print(time.monotonic() - began, resource.getrusage(resource.RUSAGE_SELF).ru_inblock * 512)
+"""
+
+
+def _summary(seconds):
+    return {"median_s": round(statistics.median(seconds), 3), "runs_s": [round(each, 3) for each in seconds]}
 
 
 def preload(rig):
-    """Reading the weights as an engine does, from the disk and after a deploy has preloaded them."""
+    """Reading the weights as an engine does, after a deploy that preloads them and one that does not."""
     lab, [node] = rig.lab, rig.reset(1)
     size = max(1, int(_MEGABYTES * rig.scale)) * MIB
     lab.hub.publish(MODEL, model_files(size, _SHARDS))
-    recipe = lab.recipe(lab.image(), nodes=1, model=MODEL)
-    deploy = ("deploy", recipe, "--cluster", lab.cluster(1), "--force", "--no-bench", "--json")
-    deploy += ("--set", "quality.enabled=false", "--set", "boot.rehearse=false")
-    rig.preheat(*deploy)
+    recipe, cluster = lab.recipe(lab.image(), nodes=1, model=MODEL), lab.cluster(1)
+
+    def deploy(preloading):
+        keys = (f"rollout.preload={str(preloading).lower()}", "quality.enabled=false", "boot.rehearse=false")
+        flags = ("--force", "--no-bench", "--json", *(f"--set={key}" for key in keys))
+        return rig.preheat("deploy", recipe, "--cluster", cluster, *flags).json["stages"].get("preload")
+
+    def change(preloading):
+        node.run(PYTHON, "-c", _SHARD_PATHS + _EVICT)
+        stage_s = deploy(preloading)
+        load_s, from_disk = map(float, node.run(PYTHON, "-c", _SHARD_PATHS + _LOAD).split())
+        return stage_s, load_s, from_disk / size
+
+    deploy(False)
     run("sync")
-
-    def on_node(program):
-        return float(node.run(PYTHON, "-c", program))
-
-    runs = {name: [] for name in ("cold", "preloaded", "stage")}
-    for _ in range(_REPEATS):
-        on_node(_EVICT)
-        runs["cold"].append(on_node(_LOAD))
-        on_node(_EVICT)
-        runs["stage"].append(rig.preheat(*deploy).json["stages"]["preload"])
-        runs["preloaded"].append(on_node(_LOAD))
-    runs["stage_when_cached"] = [rig.preheat(*deploy).json["stages"]["preload"]]
-    medians = {name: statistics.median(seconds) for name, seconds in runs.items()}
-    return {
+    cold, preloaded = zip(*((change(False), change(True)) for _ in range(_REPEATS)), strict=True)
+    found = {
+        name: _summary([load_s for _, load_s, _ in runs])
+        | {"share_from_disk": round(statistics.median(share for *_, share in runs), 3)}
+        for name, runs in {"cold": cold, "preloaded": preloaded}.items()
+    }
+    return found | {
         "weight_bytes": size,
-        "ratio": round(medians["preloaded"] / medians["cold"], 3),
-        **{
-            name: {"median_s": round(medians[name], 2), "runs_s": [round(each, 2) for each in seconds]}
-            for name, seconds in runs.items()
-        },
+        "ratio": round(found["preloaded"]["median_s"] / max(found["cold"]["median_s"], 0.001), 3),
+        "stage": _summary([stage_s for stage_s, *_ in preloaded]),
+        "stage_when_cached_s": deploy(True),
     }

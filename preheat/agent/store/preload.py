@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import io
 import os
 import re
@@ -18,7 +17,7 @@ from preheat.agent.facts.network import text_of
 _STREAMS = 8
 # A model may be one file, so the streams share out ranges and not files.
 _RANGE = 256 << 20
-_STEP = 8 << 20
+_STEP = 1 << 20
 _TELL_EVERY_S = 0.5
 
 
@@ -82,13 +81,20 @@ class _Reading:
         self.failures: dict[str, str] = {}
 
     def take(self, path: str, start: int, end: int) -> None:
+        """The kernel copies into a scratch buffer that nothing looks at, without the interpreter's lock.
+
+        WILLNEED would stop at the readahead window. sendfile to /dev/null would leave the pages untouched,
+        and on a virtual machine the engine's first touch of each can cost more than the disk does.
+        """
         if self._cancelled.is_set() or path in self.failures:
             return
         try:
-            with io.FileIO(path) as file, io.FileIO(os.devnull, "w") as sink:
+            with io.FileIO(path) as file:
                 _advise_sequential(file)
+                file.seek(start)
+                scratch = memoryview(bytearray(_STEP))
                 while start < end and not self._cancelled.is_set():
-                    count = _touch(file, sink, start, min(_STEP, end - start))
+                    count = file.readinto(scratch[: end - start])
                     if not count:
                         return
                     start += count
@@ -103,17 +109,3 @@ def _advise_sequential(file: io.FileIO) -> None:
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_SEQUENTIAL)
-
-
-def _touch(file: io.FileIO, sink: io.FileIO, start: int, count: int) -> int:
-    """Sent to /dev/null, a page is read from the disk and copied nowhere.
-
-    WILLNEED would not do: Linux cuts it short at the readahead window, and does not say when it is done.
-    """
-    if sys.platform == "linux":
-        try:
-            return os.sendfile(sink.fileno(), file.fileno(), start, count)
-        except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
-                raise
-    return len(os.pread(file.fileno(), count, start))

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -168,22 +167,21 @@ class TestWithThePageCache:
         assert told[-1].warning and f"on n1: {gone}: No such file" in told[-1].text
         assert is_resident(there)
 
-    @pytest.mark.parametrize("platform", ["linux", "darwin"])
-    def test_every_range_of_a_file_arrives_and_is_counted(self, tmp_path, monkeypatch, platform):
-        for name, value in {"_RANGE": 3 << 20, "_STEP": 1 << 12, "_TELL_EVERY_S": 0}.items():
+    def test_every_range_of_a_file_arrives(self, tmp_path, monkeypatch):
+        for name, value in {"_RANGE": 3 << 20, "_STEP": 1 << 19}.items():
             monkeypatch.setattr(agent, name, value)
-        path, counts = cold_file(tmp_path / SHARD, size := (32 << 20) + 1), []
-        with monkeypatch.context() as patch:
-            patch.setattr(sys, "platform", platform)
-            assert agent.read(Call(counts.append), {str(path): size + 5}) == []
+        path = cold_file(tmp_path / SHARD, size := (32 << 20) + 1)
+        assert agent.read(Call(print), {str(path): size + 5}) == []
         assert is_resident(path)
-        assert counts == sorted(set(counts)) and 0 < counts[-1] <= size
 
-    def test_a_cancelled_call_reads_no_more(self, tmp_path):
-        path, call = cold_file(tmp_path / SHARD), Call(print)
-        call.cancelled.set()
-        agent.read(call, {str(path): 1 << 20})
-        assert not is_cached(path)
+    def test_a_call_tells_its_progress_and_once_cancelled_reads_no_more(self, tmp_path, monkeypatch):
+        monkeypatch.setattr(agent, "_STREAMS", 1)
+        monkeypatch.setattr(agent, "_TELL_EVERY_S", 0.01)
+        later, counts = cold_file(tmp_path / SHARD), []
+        call = Call(lambda count: (counts.append(count), call.cancelled.set()))
+        assert agent.read(call, {"/dev/zero": 1 << 40, str(later): 1 << 20}) == []
+        assert len(counts) == 1 and 0 < counts[0] < 1 << 40
+        assert not is_cached(later)
 
 
 def test_an_interruption_is_not_taken_for_a_failure(machine):
