@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from preheat.agent.blobs.arrival import PIECE, Arrival
 from preheat.agent.blobs.blob import Blob
 from preheat.agent.blobs.extents import Extents
-from preheat.agent.blobs.streams import Streams, local_streams
+from preheat.agent.blobs.streams import Streams
+from preheat.agent.blobs.workers import one_for_each_core
 
 MB, STEP = 1e6, 0.05
 
@@ -93,7 +94,7 @@ def test_a_span_grows_with_the_rate_and_the_latency(each, latency, least, most):
 @pytest.mark.parametrize(("cores", "count"), [(None, 8), (2, 8), (20, 20), (288, 64)])
 def test_each_core_has_a_file_to_hash(monkeypatch, cores, count):
     monkeypatch.setattr("os.cpu_count", lambda: cores)
-    assert local_streams() == count
+    assert one_for_each_core(least=8) == count
 
 
 ranges = st.tuples(st.integers(0, 30), st.integers(0, 30)).map(sorted)

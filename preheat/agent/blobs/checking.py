@@ -7,8 +7,10 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 from preheat.agent.blobs.arrival import ABSENT, HELD, UNCHECKED, Arrival
 from preheat.agent.blobs.blob import uncache
-from preheat.agent.blobs.streams import local_streams
+from preheat.agent.blobs.workers import one_for_each_core
 from preheat.agent.calls import Call, Failure
+
+_LEAST_READERS = 8
 
 
 def check(call: Call, arrivals: Sequence[Arrival], drop_pages: bool = False) -> list[Arrival]:
@@ -27,7 +29,7 @@ def check(call: Call, arrivals: Sequence[Arrival], drop_pages: bool = False) -> 
             uncache(arrival.blob.path)
 
     total = sum(arrival.blob.size for arrival in unchecked)
-    with ThreadPoolExecutor(local_streams()) as pool:
+    with ThreadPoolExecutor(one_for_each_core(_LEAST_READERS)) as pool:
         futures = [pool.submit(settle, arrival) for arrival in unchecked]
         while wait(futures, 0.5).not_done:
             call.emit({"text": "checking hashes", "done": sum(done.values()), "total": total})

@@ -12,10 +12,10 @@ import threading
 from collections.abc import Sequence
 
 from preheat.agent.blobs.arrival import ABSENT, PIECE, Arrival
-from preheat.agent.blobs.blob import CHUNK, release_pages
+from preheat.agent.blobs.blob import release_pages
 from preheat.agent.blobs.piece import Stopped, Supply
 from preheat.agent.blobs.streams import STREAMS as STREAMS
-from preheat.agent.blobs.streams import local_streams
+from preheat.agent.blobs.workers import new_buffer, one_for_each_core, run_as_batch
 
 
 class Fetcher:
@@ -34,7 +34,7 @@ class Fetcher:
         self._queue: list[tuple[int, int, int, int]] = []
         """For each blob, its group, its next piece, its place and its next byte."""
         self._unfinished: set[Arrival] = set()
-        self._local_streams = local_streams()
+        self._finishers = one_for_each_core(least=8)
         self._streaming = self._workers = self._spare = 0
 
     def want(self, arrival: Arrival) -> None:
@@ -71,11 +71,8 @@ class Fetcher:
         self._spare += 1
         threading.Thread(target=self._work, daemon=True).start()
 
-    def _limit(self, arrival: Arrival) -> int:
-        return self._supply.streams.count if self._supply.comes_by_uplink(arrival) else self._local_streams
-
     def _has_room(self) -> bool:
-        return bool(self._queue) and self._streaming < self._limit(self._arrivals[self._queue[0][2]])
+        return bool(self._queue) and self._streaming < self._supply.pace(self._arrivals[self._queue[0][2]])[0]
 
     def _take(self) -> tuple[Arrival, tuple[int, int]]:
         with self._changed:
@@ -84,21 +81,21 @@ class Fetcher:
                 raise Stopped
             _, piece, place, start = heapq.heappop(self._queue)
             arrival = self._arrivals[place]
-            end = min((piece + 1) * PIECE, arrival.blob.size)
-            if self._supply.comes_by_uplink(arrival):
-                end = min(end, arrival.gap(start, end)[0] + self._supply.streams.span)
+            streams, length = self._supply.pace(arrival)
+            end = min((piece + 1) * PIECE, start + arrival.readable(start) + length, arrival.blob.size)
             if end < arrival.blob.size:
                 self._enqueue(arrival, end)
             self._streaming += 1
             self._spare -= 1
             self._changed.notify()
             # A spare one keeps the wire busy while others hash, or wait for the disk.
-            if not self._spare and self._workers < self._limit(arrival) + self._local_streams:
+            if not self._spare and self._workers < streams + self._finishers:
                 self._hire()
             return arrival, (start, end)
 
     def _work(self) -> None:
-        buffer = memoryview(bytearray(CHUNK))
+        run_as_batch()
+        buffer = new_buffer()
         try:
             while True:
                 self._fetch(*self._take(), buffer)

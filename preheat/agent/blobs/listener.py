@@ -15,6 +15,7 @@ from typing import Any
 
 from preheat.agent.blobs.arrival import ABANDONED, ABSENT, HELD, Arrival
 from preheat.agent.blobs.sources import PEER_WAIT
+from preheat.agent.blobs.workers import run_as_batch
 
 _TLS_HANDSHAKE = b"\x16"
 
@@ -28,6 +29,7 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def handle(self) -> None:
+        run_as_batch()
         with contextlib.suppress(OSError):
             if self.connection.recv(1, socket.MSG_PEEK) != _TLS_HANDSHAKE:
                 super().handle()

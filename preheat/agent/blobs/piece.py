@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from preheat.agent.blobs.arrival import Arrival
+from preheat.agent.blobs.arrival import PIECE, Arrival
 from preheat.agent.blobs.blob import Blob
 from preheat.agent.blobs.sources import Body, Origin, Peer, Source
 from preheat.agent.blobs.streams import Streams
@@ -40,9 +40,10 @@ class Supply:
         self._throttled_since: float | None = None
         self._told_of_refusal = False
 
-    def comes_by_uplink(self, arrival: Arrival) -> bool:
+    def pace(self, arrival: Arrival) -> tuple[int, int]:
+        """How many streams may run, and how many bytes the next one asks for, given this blob's source."""
         best = self._best(arrival)
-        return bool(best and best.uplink)
+        return (best.streams, PIECE) if best and not best.uplink else (self.streams.count, self.streams.span)
 
     def fill(self, arrival: Arrival, span: tuple[int, int], handle: int, buffer: memoryview) -> None:
         failures = 0

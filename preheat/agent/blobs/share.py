@@ -18,7 +18,7 @@ from preheat.agent.blobs.fetcher import Fetcher
 from preheat.agent.blobs.listener import Listener, peer_handler
 from preheat.agent.blobs.piece import Supply
 from preheat.agent.blobs.sources import Source
-from preheat.agent.blobs.streams import MOST_STREAMS
+from preheat.agent.blobs.workers import MOST_STREAMS
 from preheat.agent.calls import Call, Failure
 
 TICK = 0.5

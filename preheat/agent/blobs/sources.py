@@ -13,6 +13,7 @@ from typing import ContextManager, NamedTuple  # noqa: UP035
 from preheat.agent.blobs.blob import Blob, release_pages
 from preheat.agent.blobs.trouble import Lacking, NotYet, Trouble, Unreachable
 from preheat.agent.blobs.web import Reply, Web
+from preheat.agent.blobs.workers import one_for_each_core
 
 # A live peer answers within this time, if only to say that it has nothing yet.
 PEER_WAIT = 3.0
@@ -32,6 +33,8 @@ class Source:
     rest = 60.0
     """How long it is then left alone."""
     uplink = False
+    streams = one_for_each_core(least=8)
+    """How many read from it at once. Over the uplink, that is found by trial."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -82,6 +85,7 @@ class Source:
 class Peer(Source):
     # Long enough for a peer whose SSH connection dropped to be given a new agent.
     patience = 5.0
+    streams = one_for_each_core(least=2)
 
     def __init__(self, name: str, address: str, port: int, token: str, upstream: bool) -> None:
         """Only a peer that is `upstream` is waited for. Waiting in both directions would never end."""

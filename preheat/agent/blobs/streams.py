@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import collections
 import math
-import os
 from collections.abc import Sequence
 
 from preheat.agent.blobs.arrival import PIECE
+from preheat.agent.blobs.workers import MOST_STREAMS
 
-STREAMS, MOST_STREAMS = 8, 64
+STREAMS = 8
+"""At first, and at least."""
 
 _WINDOW_S = 0.25
 _TRIAL_WINDOWS = 8
@@ -20,11 +21,6 @@ _SLOWEST_STREAM = 128 << 10
 _FIRST_SPAN, _LEAST_SPAN = 1 << 20, 256 << 10
 _SPAN_S = 0.5
 _SPAN_IN_LATENCIES = 8
-
-
-def local_streams() -> int:
-    """From a peer or a disk. Each stream hashes its own file, so there is one for each core."""
-    return min(max(os.cpu_count() or 1, STREAMS), MOST_STREAMS)
 
 
 class Streams:
