@@ -35,6 +35,8 @@ def test_three_replicas_change_one_at_a_time_and_a_failure_returns_them_all(new_
                 assert answering(clients, nodes - 1) == pids(site) - {gated}
                 site.cues.let_through("new", "warmup")
         done = change.expect(0).json
+        preloaded = [stage for stage in done["stages"] if "preload" in stage]
+        assert preloaded == (["preload", "svc#2 preload", "svc#3 preload"] if nodes == 3 else [])
         site.assert_settled(clients, "new", replicas=3)
 
         with site.cues.holding("bad", "boot"):
