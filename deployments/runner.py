@@ -52,9 +52,6 @@ class PatientRunner(Runner):
     def takes_runs(self) -> bool:
         return self.started and not (self.on_hold or self._signals)
 
-    def hurry(self) -> None:
-        """A run has just been made."""
-
     async def __aenter__(self) -> Self:
         # Prefect's own is under one folder in /tmp, which only the first user to make it can write to.
         self._tmp_dir = Path(tempfile.mkdtemp(prefix="preheat-runner-"))

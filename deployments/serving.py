@@ -128,7 +128,7 @@ def _execute(
     watch.start(runner, _end_as_on_sigterm)
     refs = dict.fromkeys(each.cluster_ref for each in services)
     clusters = ([each for each in services if each.cluster_ref == ref] for ref in refs)
-    watchdogs = [Watchdog(server, listed, config.timezone, runner, say) for listed in clusters]
+    watchdogs = [Watchdog(server, listed, config.timezone, runner.takes_runs, say) for listed in clusters]
     for watchdog in watchdogs:
         watchdog.start()
     try:

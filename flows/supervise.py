@@ -6,6 +6,7 @@ from preheat.errors import InputError, PreheatError
 from preheat.flows.healing import Healer
 from preheat.flows.shifts import Timekeeper
 from preheat.spec.hours import Hours
+from preheat.state.survey import known_to_be_silent
 from preheat.tasks.defining import service_flow
 from preheat.tasks.gateway import revive_gateway
 from preheat.tasks.reporting.last_look import end_round
@@ -27,6 +28,7 @@ def supervise(
     active: str | None = None,
     timezone: str = "UTC",
     others_active: list[str] | None = None,
+    silent: list[str] | None = None,
 ) -> State[str]:
     """Check every rank and send a real request. Relaunch a service that is down, unless it was stopped.
 
@@ -43,12 +45,13 @@ def supervise(
         active: When it runs, such as `Mon-Fri 08:00-20:00`. It is stopped and started at the edges.
         timezone: The time zone of those hours.
         others_active: SERVICE=HOURS for the services whose stop it waits for before it starts.
+        silent: For automation: nodes that give no answer now, and are waited for only if it runs on them.
     """
     overrides = {name: value for name, value in {"image": image, "set": set, "env": env}.items() if value}
     hours = _parsed(active, timezone) if active else None
     pairs = (each.rpartition("=") for each in others_active or ())
     others = {name: _parsed(text, timezone) for name, _, text in pairs}
-    with open_run(cluster, credentials) as run:
+    with open_run(cluster, credentials) as run, known_to_be_silent(silent or ()):
         gateway_works = not heal or revive_gateway(run)
         healer = Healer(run, Round(run.fleet, service), cluster, credentials, heal, recipe, nodes, overrides)
         kept = Timekeeper(healer, hours, others).keep() if hours else None

@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.deploy import chart, cold, commands, copying, download, preload, sparkrun, targets, warm
+from benchmarks.deploy import chart, cold, commands, copying, download, preload, rest, sparkrun, targets, warm
 from benchmarks.deploy.rig import Rig
 from benchmarks.gateway.case import gateway, side_by_side
 from tests.lab.harness import missing
@@ -19,7 +19,7 @@ _CASES = {
     case.__name__: case
     for case in (
         *(cold.cold, sparkrun.sparkrun, cold.nodes, download.download, copying.copy, copying.scale),
-        *(commands.commands, warm.downtime, preload.preload, warm.vllm, gateway),
+        *(commands.commands, warm.downtime, preload.preload, warm.vllm, rest.rest, gateway),
     )
 }
 

@@ -7,11 +7,10 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from typing import Protocol
 
 from preheat.deployments.services import Listed
 from preheat.deployments.watchdog.checks import check_digest, check_health
-from preheat.deployments.watchdog.duty import Checker, Duty
+from preheat.deployments.watchdog.duty import Duty
 from preheat.errors import InputError, PreheatError
 from preheat.nodes.borrowed import BorrowedFleet
 from preheat.nodes.fleet import Fleet, in_background
@@ -29,21 +28,18 @@ _AFTER_AN_ERROR_S = 2.0
 _MINUTE_S = 60.0
 
 
-class Host(Protocol):
-    """What a watchdog needs of `serve`."""
-
-    def takes_runs(self) -> bool: ...
-
-    def hurry(self) -> None:
-        """A run has just been made."""
-
-
 class Watchdog:
     def __init__(
-        self, server: Server, services: Sequence[Listed], zone: str, host: Host, say: Callable[[str], None]
+        self,
+        server: Server,
+        services: Sequence[Listed],
+        zone: str,
+        takes_runs: Callable[[], bool],
+        say: Callable[[str], None],
     ) -> None:
-        """The `services` are of one cluster."""
-        self._server, self._services, self._zone, self._host, self._say = server, services, zone, host, say
+        """The `services` are of one cluster. Nothing is checked unless `serve` `takes_runs`."""
+        self._server, self._services, self._zone = server, services, zone
+        self._takes_runs, self._say = takes_runs, say
         self._ref = services[0].cluster_ref
         supervised = sorted((each for each in services if each.check_s), key=lambda each: each.check_s)
         self._supervision = [(each, self._duty("supervise", each, each.check_s)) for each in supervised]
@@ -77,7 +73,7 @@ class Watchdog:
     def _watch(self) -> None:
         pause = 0.0
         while not self._closed.wait(pause):
-            is_well = not self._host.takes_runs() or self._survives(self._tick)
+            is_well = not self._takes_runs() or self._survives(self._tick)
             pause = _TICK_S if is_well else _AFTER_AN_ERROR_S
 
     def _survives(self, work: Callable[[], object]) -> bool:
@@ -101,7 +97,7 @@ class Watchdog:
         if self._unreadable:
             trouble = {self._unreadable: None}
             for _, duty in self._supervision or self._watches:
-                self._tend(duty, Glance(), lambda: trouble)
+                duty.tick(Glance(), lambda: trouble, {})
         elif self._standing and (surveyed := self._standing.latest()):
             self._tend_all(self._standing.fleet, surveyed)
 
@@ -112,16 +108,13 @@ class Watchdog:
             self._glanced_at = surveyed
         free = (each for each, duty in self._supervision if each.entry.supervise and duty.is_free)
         first = next(free, None)
+        hint = {"silent": surveyed.unread} if surveyed.unread else {}
         for listed, duty in self._supervision:
             check = functools.partial(self._check_health, fleet, surveyed, listed, listed is first)
-            self._tend(duty, self._glances.get(listed.service, Glance()), check)
+            duty.tick(self._glances.get(listed.service, Glance()), check, hint)
         for listed, duty in self._watches:
-            self._tend(duty, Glance(), functools.partial(self._check_digest, fleet, surveyed, listed))
+            duty.tick(Glance(), functools.partial(self._check_digest, fleet, surveyed, listed), {})
         self._keep_overview(fleet)
-
-    def _tend(self, duty: Duty, glance: Glance, checker: Checker) -> None:
-        if duty.tick(glance, checker):
-            self._host.hurry()
 
     def _check_health(self, fleet: Fleet, surveyed: Survey, listed: Listed, with_gateway: bool) -> Concerns:
         return check_health(self._lent(fleet, listed), surveyed, listed, with_gateway=with_gateway)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 
@@ -60,22 +60,22 @@ class Duty:
     def is_paused(self) -> bool:
         return self._is_paused
 
-    def tick(self, glance: Glance, checker: Checker) -> bool:
-        """Whether it has started a run."""
+    def tick(self, glance: Glance, checker: Checker, parameters: Mapping[str, object]) -> None:
+        """A run that it starts gets the `parameters`, besides its deployment's."""
         now = time.monotonic()
         self._take_in(glance, now)
         if self._checking and self._checking.done():
             self._collect(self._checking, now)
         if (self._run and not self._has_ended(self._run, now)) or now < self._paused_until:
-            return False
+            return
         if self._is_paused and self._open_deployment() is None:
-            return False
+            return
         if now >= self._check_at and not self._checking:
             self._check_at, self._is_outdated = now + self._period_s, False
             self._checking = in_background(lambda: self._check(checker))
         is_settled = now - self._news_at >= _SETTLE_S
-        due = is_settled and is_run_due(self._concerns, self._handled, self._first_wait_s, now)
-        return due and self._start(now)
+        if is_settled and is_run_due(self._concerns, self._handled, self._first_wait_s, now):
+            self._start(parameters, now)
 
     @property
     def _concerns(self) -> Concerns:
@@ -125,16 +125,15 @@ class Duty:
             self._paused_until = time.monotonic() + _WHILE_PAUSED_S
         return None if self._is_paused else str(found["id"])
 
-    def _start(self, now: float) -> bool:
+    def _start(self, parameters: Mapping[str, object], now: float) -> None:
         if (deployment := self._open_deployment()) is None:
-            return False
+            return
         # A run that is under way may have looked before the trouble began, so it handles nothing.
         if other := run_in_flight(self._server, deployment):
             self._run = _Run(other, is_ours=False, asked_at=now)
-            return False
-        self._run = _Run(create_run(self._server, deployment), is_ours=True, asked_at=now)
+            return
+        self._run = _Run(create_run(self._server, deployment, parameters), is_ours=True, asked_at=now)
         self._handled = self._handled.started(self._concerns, now)
-        return True
 
     def _has_ended(self, run: _Run, now: float) -> bool:
         if now - run.asked_at < (_FOLLOW_A_LOCKED_RUN_S if self._glance.is_locked else _FOLLOW_S):

@@ -8,6 +8,7 @@ from pathlib import Path
 from preheat.server.api import Server
 
 HEARTBEAT_S = 30
+RUNS_KEPT_DAYS = 365
 
 _NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
@@ -34,6 +35,9 @@ _SERVER_DEFAULTS = {
     "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "3",
     # Leases in memory are lost in a restart, and their slots then stay taken.
     "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
+    # By default a run is kept for ever, with its logs and artifacts. Events are kept for a week.
+    "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
+    "PREFECT_SERVER_SERVICES_DB_VACUUM_RETENTION_PERIOD": f"P{RUNS_KEPT_DAYS}D",
     "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
     "PREFECT_SERVER_DATABASE_CONNECTION_TIMEOUT": "60",
 }

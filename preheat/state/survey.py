@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -29,6 +31,8 @@ _RECORDS_S = 20.0
 _RANKS_S = 2.0
 # The same for every node's ranks, when it is not known which nodes matter.
 _ANY_RANKS_S = 10.0
+
+_silent: ContextVar[frozenset[str]] = ContextVar("silent", default=frozenset())
 
 
 @dataclass(frozen=True)
@@ -190,6 +194,16 @@ class Survey:
         return all_running(release, self.units)
 
 
+@contextlib.contextmanager
+def known_to_be_silent(nodes: Iterable[str]) -> Iterator[None]:
+    """They have just been waited for in vain. Inside, a survey about a service elsewhere does not."""
+    token = _silent.set(frozenset(nodes))
+    try:
+        yield
+    finally:
+        _silent.reset(token)
+
+
 def survey(
     fleet: Fleet,
     names: Iterable[str] | None = None,
@@ -217,7 +231,7 @@ def survey(
     if not wait([*records, *ranks], _RANKS_S).not_done:
         return so_far()
     needed = set(needed)
-    unwanted = so_far().vacated - needed if names is None else ()
+    unwanted = _not_worth_a_wait(so_far(), about) - needed if names is None else ()
     awaited = {name: query for name, query in queries.items() if name not in unwanted}
     records, ranks = halves(awaited)
     if about is None and not hurried:
@@ -229,6 +243,11 @@ def survey(
         wait([each.ranks for each in own])
         wait(ranks, _RANKS_S if own else _ANY_RANKS_S)
     return so_far()
+
+
+def _not_worth_a_wait(surveyed: Survey, about: str | None) -> set[str]:
+    own = surveyed.state(about or "").nodes
+    return surveyed.vacated | (_silent.get().difference(own) if own else set())
 
 
 def all_running(release: Release, units: Iterable[Unit]) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import socket
 import uuid
 from datetime import UTC, datetime, timedelta
 
@@ -16,13 +17,14 @@ from preheat.deployments.watchdog import cluster, duty
 from preheat.server.overviews import find_overview
 from preheat.server.runs import due_runs, is_paused
 from preheat.spec.serve_file import ServeFile
+from preheat.state.survey import known_to_be_silent, survey
 from tests import standin
 from tests.flows.site import local_cluster
 from tests.lab.harness import wait_until
 
 
 class Watched:
-    """It stands where `serve` does. Its service is checked several times a second."""
+    """One service, which is checked several times a second."""
 
     def __init__(self, site, server, monkeypatch, recipe, **entry):
         self.site, self.server, self.said, self.checks = site, server, [], 0
@@ -33,7 +35,7 @@ class Watched:
         hasty = listed.entry.model_copy(update={"supervise": 0.3})
         self.listed = dataclasses.replace(listed, cluster_ref=str(site.cluster), entry=hasty)
         self.id = self.register(self.config)
-        self.watchdog = cluster.Watchdog(server, [self.listed], "UTC", self, self.said.append)
+        self.watchdog = cluster.Watchdog(server, [self.listed], "UTC", lambda: True, self.said.append)
         check = cluster.check_health
 
         def counted(*arguments, **options):
@@ -51,12 +53,6 @@ class Watched:
         found = (each for each in definitions(config, [self.listed]) if each.service)
         supervise = next(each for each in found if each.flow_name == "supervise")
         return register(self.server, config, supervise, {}).id
-
-    def takes_runs(self):
-        return True
-
-    def hurry(self):
-        pass
 
     def runs(self):
         return [run for run in due_runs(self.server, self.id) if not run["auto_scheduled"]]
@@ -144,6 +140,15 @@ def test_a_lost_node_is_told_of_and_a_pause_holds_back_the_heal(site, watch, pre
     prefect_server.request("POST", f"/deployments/{watched.id}/resume_deployment")
     assert watched.execute().name == "Healed"
     assert watched.rests() and watched.faults() == []
+
+
+def test_a_survey_does_not_wait_for_a_node_that_is_known_to_be_silent(site):
+    preheat.deploy(site.recipe(nodes=1), site.cluster)
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        site.edit_cluster(n2={"host": "127.0.0.1", "port": mute.getsockname()[1]})
+        with site.fleet() as fleet, known_to_be_silent(["n1", "n2"]):
+            found = survey(fleet, about="svc")
+    assert found.views["n2"].late and found.runs(found.state("svc").current)
 
 
 def test_a_dead_gateway_is_revived(new_site, watch, name):
