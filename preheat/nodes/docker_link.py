@@ -7,22 +7,21 @@ import shlex
 import socket
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
-
-import docker
-import docker.errors
-import requests
-import urllib3
-from docker.transport.unixconn import UnixHTTPAdapter
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from preheat.errors import PreheatError
 from preheat.nodes.transport import ConnectionLost, Stream
 from preheat.secrets import Secrets
 
+# Many modules need DockerError, and a cluster of processes never needs the SDK.
+if TYPE_CHECKING:
+    import docker
+
 Result = TypeVar("Result")
 
 # sshd refuses an eleventh session, and the SDK alone would keep one for every URL it has used.
 CHANNELS = 6
+DIAL = ("docker", "system", "dial-stdio")
 _TIMEOUT = 120
 
 
@@ -49,21 +48,6 @@ class Host(Protocol):
     def pause(self, seconds: float) -> None: ...
 
 
-class _Adapter(UnixHTTPAdapter):
-    def __init__(self, dial: Callable[[], socket.socket]) -> None:
-        super().__init__("http+unix:///unused")
-
-        class Connection(urllib3.connection.HTTPConnection):
-            def connect(self) -> None:
-                self.sock = dial()
-
-        self._pool = urllib3.HTTPConnectionPool("localhost", maxsize=CHANNELS, block=True)
-        self._pool.ConnectionCls = Connection
-
-    def get_connection(self, url: Any, proxies: Any = None) -> Any:
-        return self._pool
-
-
 class DockerLink:
     """`link(lambda api: api.containers())` outlasts a lost connection, and names the node on failure."""
 
@@ -85,6 +69,10 @@ class DockerLink:
             stream.close()
 
     def _once(self, request: Callable[[docker.APIClient], Result]) -> Result:
+        import docker
+        import requests
+        import urllib3
+
         self._node.pause(0)
         try:
             return request(self._api())
@@ -117,20 +105,17 @@ class DockerLink:
         return DockerError(f"cannot use Docker: {complaint}", node=self._node.name, hint=hint)
 
     def _api(self) -> docker.APIClient:
+        from preheat.nodes.docker_client import client_on
+
         with self._starting:
             if self._client is None:
-                client = docker.APIClient("unix:///unused", version="1.41", timeout=_TIMEOUT)
-                client.trust_env = False
-                client.mount("http+docker://", _Adapter(self._dial))
-                # Newer daemons refuse old API versions, and the SDK only negotiates over its own adapter.
-                client._version = client.version(api_version=False)["ApiVersion"]  # type: ignore[attr-defined]
-                self._client, self._node.docker_answered = client, True
+                self._client, self._node.docker_answered = client_on(self._dial, CHANNELS, _TIMEOUT), True
             return self._client
 
     def _dial(self) -> socket.socket:
         """A real socket, because the SDK reaches inside it to stream and to set timeouts."""
         closes = self._closes
-        stream = self._node.open(["docker", "system", "dial-stdio"])
+        stream = self._node.open(DIAL)
         self._streams.add(stream)
         if closes != self._closes:
             stream.close()

@@ -6,11 +6,9 @@ import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import docker
 import tenacity
-from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
 
 from preheat.agent import unfinished_lines
 from preheat.agent.facts import daemons
@@ -21,8 +19,10 @@ from preheat.nodes.units import LogChunk, Unit, UnitSpec, identity
 from preheat.planning.command import launch_command
 from preheat.planning.plan import RankSpec
 
-# A site's default driver may be one that cannot be read back, and diagnosis needs the log.
-_LOGGING = LogConfig(type="json-file", config={"max-size": "50m", "max-file": "4"})
+if TYPE_CHECKING:
+    import docker
+    from docker.types import LogConfig
+
 _CONFLICT = 409
 
 
@@ -126,6 +126,8 @@ class DockerRuntime:
         """Run one command that the SSH user may not, such as on files that ranks wrote."""
 
         def run(api: docker.APIClient) -> tuple[int, bytes]:
+            from docker.types import Mount
+
             binds = [Mount(target, source, type="bind") for target, source in mounts.items()]
             chore = api.create_container(
                 image,
@@ -134,7 +136,7 @@ class DockerRuntime:
                 user="0",
                 labels={"preheat.chore": argv[0]},
                 host_config=api.create_host_config(
-                    mounts=binds, network_mode="none", privileged=privileged, log_config=_LOGGING
+                    mounts=binds, network_mode="none", privileged=privileged, log_config=_logging()
                 ),
                 use_config_proxy=False,
             )["Id"]
@@ -186,7 +188,16 @@ def _seconds(stamp: str) -> float:
     return datetime.fromisoformat(stamp).timestamp()
 
 
+def _logging() -> LogConfig:
+    """A site's default driver may be one that cannot be read back, and diagnosis needs the log."""
+    from docker.types import LogConfig
+
+    return LogConfig(type="json-file", config={"max-size": "50m", "max-file": "4"})
+
+
 def _host_config(api: docker.APIClient, rank: RankSpec) -> Any:
+    from docker.types import DeviceRequest, Mount, Ulimit
+
     options = rank.options
     return api.create_host_config(
         mounts=[Mount(m.container, m.host, type="bind", read_only=m.read_only) for m in rank.mounts],
@@ -200,5 +211,5 @@ def _host_config(api: docker.APIClient, rank: RankSpec) -> Any:
         cap_add=list(options.cap_add),
         security_opt=list(options.security_opt),
         ulimits=[Ulimit(name=name, soft=limit, hard=limit) for name, limit in options.ulimits.items()],
-        log_config=_LOGGING,
+        log_config=_logging(),
     )
