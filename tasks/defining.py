@@ -14,6 +14,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.context import FlowRunContext
 from prefect.exceptions import TerminationSignal
 from prefect.runtime import task_run
+from prefect.utilities.callables import parameter_schema
 
 from preheat.errors import PreheatError
 from preheat.server.attach import attached_server
@@ -38,6 +39,25 @@ class _AttachedFlow(Flow[Arguments, Result]):
         def __call__(self, *args, **kwargs):
             with attached_server():
                 return super().__call__(*map(_plain, args), **{k: _plain(v) for k, v in kwargs.items()})
+
+        def __init__(self, fn, **options):
+            # Prefect would work out the schema of the parameters now, and only a deployment needs it.
+            fn.__signature__ = inspect.Signature()
+            try:
+                super().__init__(fn, **options)
+            finally:
+                del fn.__signature__
+            for name in ("__signature__", "parameters"):
+                vars(self).pop(name, None)
+
+        @functools.cached_property
+        def parameters(self):
+            return parameter_schema(self.fn)
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Prefect imports FastAPI for this, which a command's strings and flags have no need of."""
+        others = {name: value for name, value in parameters.items() if not _is_json(value)}
+        return parameters | super().serialize_parameters(others)
 
 
 def service_flow(name: str) -> Callable[[Callable[Arguments, Result]], Flow[Arguments, Result]]:
@@ -90,6 +110,10 @@ def stage_task(name: str, **options: Any) -> Callable[[Callable[Arguments, Resul
 
 def _plain(value: object) -> object:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _is_json(value: object) -> bool:
+    return all(map(_is_json, value)) if type(value) is list else type(value) in (str, int, bool, type(None))
 
 
 def _as_expected(record: logging.LogRecord) -> bool:

@@ -21,6 +21,7 @@ from preheat.nodes.fleet import Fleet
 from preheat.progress import Progress, Report
 from preheat.rollout.outcome import Ending, Failure, Outcome, RunFailed
 from preheat.server.attach import current_server
+from preheat.server.connecting import take_dialled
 from preheat.state.differences import between
 from preheat.state.records import Release
 from preheat.tasks.live import LiveProgress
@@ -196,8 +197,10 @@ def open_run(cluster: str, credentials: str | None = None, service: str | None =
             announce_unreadable(error)
         raise
     tag_run(found.name, service or subject_of(flow_run.parameters))
+    dialled = take_dialled(cluster, found) if credentials is None else None
+    fleet = dialled or Fleet(found, find_secrets(credentials, found), cluster)
     # A task with a tag first asks the server for a slot, and a rollback must not wait on the server.
-    with TagsContext(current_tags=set()), Fleet(found, find_secrets(credentials, found), cluster) as fleet:
+    with TagsContext(current_tags=set()), fleet:
         run = Run(fleet, service)
         try:
             yield run

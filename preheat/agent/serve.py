@@ -12,7 +12,6 @@ import socket
 import sys
 import threading
 import time
-import traceback
 from typing import Any, NoReturn
 
 from preheat.agent import calls
@@ -59,6 +58,8 @@ class _Session:
             call = self._running.get(lane)
             if call:
                 call.cancelled.set()
+        elif "import" in message:
+            threading.Thread(target=_import_ahead, args=(message["import"],), daemon=True).start()
         elif "op" in message:
             call = self._running[lane] = calls.Call(lambda event: self._send(lane, {"event": event}), payload)
             threading.Thread(target=self._run, args=(lane, call, message), daemon=True).start()
@@ -105,6 +106,13 @@ class _Session:
         os._exit(0)
 
 
+def _import_ahead(modules: list[str]) -> None:
+    """One that fails will fail again in the call that needs it, which can say so."""
+    for module in modules:
+        with contextlib.suppress(Exception):
+            importlib.import_module("preheat.agent." + module)
+
+
 def _user() -> str:
     try:
         return pwd.getpwuid(os.getuid()).pw_name
@@ -125,6 +133,8 @@ def _describe(error: Exception) -> dict[str, Any]:
         where = f": {error.filename}" if error.filename else ""
         kind = errno.errorcode.get(error.errno, "failed")
         return {"message": f"{error.strerror}{where}", "hint": _HINTS.get(error.errno), "kind": kind}
+    import traceback
+
     return {"message": f"the agent failed: {error!r}", "kind": "bug", "log": traceback.format_exc()}
 
 

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import io
 import os
 import sys
-import threading
 from collections.abc import Sequence
 from typing import Any
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
+from preheat.cli import process
 from preheat.cli.options import STDIN_WORD
 from preheat.cli.output import print_error, print_json
 from preheat.cli.usage import usage_error
 from preheat.errors import PreheatError
 
 _INTERRUPTED = 130
-_LAST_EVENTS = 10.0
 _READ_STDIN = ("import", "plan", "doctor", "prefetch", "deploy", "tune", "sources")
 _COMMANDS = {
     "Deploy": {
@@ -135,20 +132,11 @@ def _with_stdin_named(words: Sequence[str]) -> list[str]:
 
 
 def main() -> None:
-    # Imports make up to a million objects that live on, and collecting among them is wasted time.
-    gc.set_threshold(100_000)
+    process.start_quickly("".join(sys.argv[1:2]))
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    code = run(sys.argv[1:])
-    with contextlib.suppress(OSError):
-        sys.stdout.flush()
-    # At exit Prefect sends its last events, and would retry each against a server that has gone.
-    deadline = threading.Timer(_LAST_EVENTS, os._exit, [code])
-    deadline.daemon = True
-    deadline.start()
-    gc.freeze()  # or the interpreter's last collection takes a fifth of a second
-    sys.exit(code)
+    process.run_and_exit(lambda: run(sys.argv[1:]))
 
 
 def _fail(error: PreheatError, words: Sequence[str]) -> int:

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
-import httpx
 from rich.text import Text
 
 from preheat import progress
@@ -29,10 +28,12 @@ from preheat.cli.output import (
 from preheat.errors import PreheatError
 from preheat.progress import human_seconds
 from preheat.rollout.outcome import Outcome, RunFailed
-from preheat.server.choice import ensure_server
+from preheat.server.choice import ensure_server, load_no_authorities
+from preheat.server.connecting import SURVEY_MODULES, dialling_ahead
 from preheat.server.stored import find_cluster
 from preheat.spec.gateway import Gateway
 
+_AGENT_MODULES = (*SURVEY_MODULES, "facts.inventory", "load.web", "store.weights")
 _HEADLINES = {
     "deployed": "{service} is deployed",
     "unchanged": "{service} is unchanged, and nothing was restarted",
@@ -55,7 +56,7 @@ _HEADLINES = {
 @contextlib.contextmanager
 def flows_running() -> Iterator[Display]:
     """Inside, flows may be imported and called: the server is up, and their progress is shown."""
-    ensure_server(err.print)
+    load_no_authorities(ensure_server(err.print))
     # Prefect's own lines are in the UI. Here they would bury the progress.
     for setting in ("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "PREFECT_LOGGING_INTERNAL_LEVEL"):
         os.environ.setdefault(setting, "CRITICAL")
@@ -72,9 +73,14 @@ def flows_running() -> Iterator[Display]:
 
 def run_flow(name: str, /, **parameters: Any) -> Outcome:
     """Call `preheat.flows.NAME.NAME`."""
-    with flows_running() as display:
+    cluster = parameters.get("cluster")
+    with (
+        flows_running() as display,
+        dialling_ahead(cluster, _AGENT_MODULES) if cluster else contextlib.nullcontext(),
+    ):
         flow = getattr(import_module(f"preheat.flows.{name}"), name)
         gc.freeze()
+        import httpx
         from prefect.exceptions import TerminationSignal
 
         display.expect_run()

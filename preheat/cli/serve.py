@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 from preheat.cli.output import err, printable
 from preheat.deployments.services import read_serve_file
-from preheat.server.choice import ensure_server
+from preheat.server.choice import ensure_server, load_no_authorities
 
 
 def serve(
@@ -20,6 +20,7 @@ def serve(
     """Serve the Prefect UI's forms, the schedules, the triggers and the webhook, until it is stopped."""
     settings = read_serve_file(config) if config else None
     server = ensure_server(_say)
+    load_no_authorities(server)
 
     from preheat.deployments.serving import keep_serving
 

@@ -4,21 +4,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from preheat.cli.columns import terminal_width
-from preheat.cli.load_view import service_table
 from preheat.cli.options import ClusterOption, JsonOption, ServiceArgument
-from preheat.cli.output import out, print_error, print_json, print_warning, printable
-from preheat.cli.status_view import (
-    gateway_trouble,
-    print_drained,
-    print_gateway,
-    print_room,
-    print_search,
-    print_service,
-)
-from preheat.server.connecting import connect
-from preheat.state.status import Status, cluster_status, status_with_load
-from preheat.state.trials import search_name
+from preheat.cli.output import out, print_json, printable
+from preheat.server.connecting import SURVEY_MODULES, connect
 
 CheckOption = Annotated[
     bool,
@@ -36,6 +24,11 @@ def status(
 ) -> int:
     """Show each service's load and ranks. Without --check, it exits with 1 only when no node answers."""
     with connect(cluster) as fleet:
+        fleet.dial_ahead([*SURVEY_MODULES, "facts.activity", "load.metrics"])
+        # These are imported while the nodes start their agents.
+        from preheat.cli.status_report import print_status, print_warnings
+        from preheat.state.status import cluster_status, status_with_load
+
         found = cluster_status(fleet, service, by_request=True) if check else status_with_load(fleet, service)
     if json:
         print_json(found.model_dump(mode="json"))
@@ -45,40 +38,6 @@ def status(
         return 1 if found.troubles else 0
     answered = any(node.reachable for node in found.nodes)
     if answered and not json:
-        _show(found, cluster, whole=service is None)
-    _warn(found, cluster)
+        print_status(found, cluster, whole=service is None)
+    print_warnings(found, cluster)
     return 0 if answered else 1
-
-
-def _warn(found: Status, cluster: str) -> None:
-    for node in found.nodes:
-        if node.error and not node.drained:
-            print_error(node.error, node=node.name, hint=node.hint)
-        elif node.gpu_error:
-            print_warning(f"{node.name}: its GPUs' use is unknown: {node.gpu_error}")
-    if any(each.replicas_wanted for each in found.services) and (trouble := gateway_trouble(found, cluster)):
-        print_warning(trouble)
-    for warning in found.warnings:
-        print_warning(warning)
-
-
-def _show(found: Status, cluster: str, whole: bool) -> None:
-    if found.services:
-        out.print(*service_table(found.services, terminal_width()), sep="\n", end="\n\n")
-    if found.gateway:
-        print_gateway(found.gateway, cluster)
-    for each in found.services:
-        print_service(each, cluster)
-    if not found.services:
-        out.print(printable(f"Nothing is deployed on {found.cluster}."))
-    for search in found.searches:
-        print_search(search)
-    if whole:
-        print_room(found)
-    print_drained(found, cluster)
-    for node in (node for node in found.nodes if node.locked_by):
-        out.print(printable(f"{node.name} is locked by {node.locked_by}"))
-    said = {each.service for each in found.services if each.state == "changing"}
-    said |= {search_name(each.service) for each in found.searches}
-    for name in sorted(found.locks.keys() - said):
-        out.print(printable(f"{name} is locked by {found.locks[name]}"))

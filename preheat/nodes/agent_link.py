@@ -11,7 +11,7 @@ import queue
 import re
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,9 @@ class Finder:
 sys.meta_path.insert(0, Finder())
 importlib.import_module("preheat.agent.serve").main()
 """
+
+# Or each of many nodes that connect at once would pack it for itself.
+_packing = threading.Lock()
 
 
 @functools.cache
@@ -110,6 +113,10 @@ class AgentLink:
         finally:
             del self._waiting[lane]
 
+    def import_ahead(self, modules: Sequence[str]) -> None:
+        """Have the agent compile these modules of its own before a call needs them."""
+        self._send(_OWN_LANE, {"import": list(modules)})
+
     def close(self) -> None:
         self._send(_OWN_LANE, {"goodbye": True})
         self.lost.wait(5)
@@ -117,7 +124,9 @@ class AgentLink:
 
     def _start(self) -> dict[str, Any]:
         self._stream = self.transport.open([self.transport.python, "-I", "-S", "-c", _LOADER])
-        threading.Thread(target=self._write, args=(_program(),), daemon=True).start()
+        with _packing:
+            program = _program()
+        threading.Thread(target=self._write, args=(program,), daemon=True).start()
         heard = b""
         with contextlib.suppress(OSError):
             while data := self._receive():

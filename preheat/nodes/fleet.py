@@ -5,11 +5,13 @@ from __future__ import annotations
 import copy
 import shlex
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Self, TypeVar
 
 from preheat.errors import PreheatError
+from preheat.nodes.connection import Warmup
+from preheat.nodes.docker_link import DIAL
 from preheat.nodes.node import Node
 from preheat.secrets import Secrets
 from preheat.spec.cluster import Cluster
@@ -40,6 +42,13 @@ class Fleet:
 
     def nodes(self, names: Iterable[str] | None = None) -> list[Node]:
         return list(self._nodes.values()) if names is None else [self.node(name) for name in names]
+
+    def dial_ahead(self, modules: Sequence[str] = ()) -> None:
+        """Have every node start its agent, with these `modules`, and a channel to Docker. Do not wait."""
+        in_docker = self.cluster.runtime == "docker"
+        warmup = Warmup(modules, DIAL) if in_docker else Warmup([*modules, "processes"])
+        for node in self.nodes():
+            node.dial_ahead(warmup)
 
     def command(self, *words: str) -> str:
         """A `preheat` command about this cluster, for the reader of a hint to paste."""

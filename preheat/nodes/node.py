@@ -17,7 +17,7 @@ import tenacity
 from preheat.agent.calls import Call
 from preheat.errors import Interrupted, NodeUnreachable, PreheatError
 from preheat.nodes.agent_link import AgentLink, Replies
-from preheat.nodes.connection import Connection
+from preheat.nodes.connection import Connection, Warmup
 from preheat.nodes.local import LocalTransport
 from preheat.nodes.transport import ConnectionLost, Stream, Transport
 from preheat.secrets import Secrets
@@ -55,6 +55,7 @@ class Node:
         self._connecting = threading.RLock()
         self._link: AgentLink | None = None
         self._connection: Connection | None = None
+        self._dialled_ahead = False
         self._closes = 0
         self._docker: DockerLink | None = None
         self._failure_to_dial: NodeUnreachable | None = None
@@ -155,7 +156,17 @@ class Node:
 
     def open(self, argv: Sequence[str]) -> Stream:
         """Run a command on a channel of its own. sshd allows ten, and the agent and Docker use seven."""
-        return self._connect().transport.open(argv)
+        transport = self._connect().transport
+        return (self._connection and self._connection.take_spare(argv)) or transport.open(argv)
+
+    def dial_ahead(self, warmup: Warmup) -> None:
+        """Begin to connect, and return. The first call takes that connection, or its failure, as its own."""
+        if not self.is_local:
+            # Here, so that the caller's next imports do not hold up the dial's.
+            importlib.import_module("preheat.nodes.ssh")
+        with self._connecting:
+            if self._connection is None:
+                self._connection, self._dialled_ahead = Connection(self.name, self._dial, warmup), True
 
     def persist(self, attempt: Callable[[], Result]) -> Result:
         """Try again through a lost connection. A node that never answered gets only one more try."""
@@ -195,6 +206,7 @@ class Node:
     def close(self) -> None:
         """End the connection, even a half-made one. Only a call that begins later makes another."""
         self._closes += 1
+        self._dialled_ahead = False
         # First, because closing a channel can wait on a link that is cut.
         if self._connection:
             self._connection.close()
@@ -227,7 +239,8 @@ class Node:
 
     def _new_link(self, closes: int) -> AgentLink:
         # Stored before the checks, so that a close either finds it or is found by them.
-        connection = self._connection = Connection(self.name, self._dial)
+        ahead, self._dialled_ahead = self._connection if self._dialled_ahead else None, False
+        connection = self._connection = ahead or Connection(self.name, self._dial)
         try:
             while not wait([connection.link], 0.1).done:
                 self._check_open(closes)

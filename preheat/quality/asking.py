@@ -8,10 +8,6 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-import jsonschema
-from referencing import Registry
-from referencing.exceptions import Unresolvable
-
 from preheat.bench.endpoint import CHAT, COMPLETIONS, Answer, Endpoint
 from preheat.engines import engine_named
 from preheat.quality.logprobs import TOP, positions_in
@@ -121,6 +117,10 @@ def _is_right(probe: Probe, answer: Answer) -> bool:
 
 
 def _fits_schema(probe: Probe, arguments: str) -> bool:
+    import jsonschema
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
     function = next(tool["function"] for tool in probe.tools if tool["function"].get("name") == probe.tool)
     try:
         # With a registry of its own, a `$ref` in an operator's schema is never fetched.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 from urllib.request import getproxies
 
 from preheat.errors import Refused
@@ -27,6 +28,15 @@ def ensure_server(say: Callable[[str], None]) -> Server:
         _bypass_proxy()
     os.environ.update(client_settings(server))
     return server
+
+
+def load_no_authorities(server: Server) -> None:
+    """For a process that talks to no other Prefect server, and for those that it starts.
+
+    A run makes five clients, and Prefect has each read every certificate authority, even for plain HTTP.
+    """
+    if server.is_plain_loopback:
+        os.environ.setdefault("PREFECT_API_SSL_CERT_FILE", str(Path(__file__).with_name("no-authority.pem")))
 
 
 def existing_server() -> Server | None:

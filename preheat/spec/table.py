@@ -14,5 +14,15 @@ class Table(BaseModel):
         defer_build=True,
         protected_namespaces=(),
         allow_inf_nan=False,
-        use_attribute_docstrings=True,
     )
+
+
+def describe_fields(wanted: bool) -> None:
+    """Whether the tables that are defined from now on take each field's description from its docstring.
+
+    That reads their source again, and only forms and the manual show the descriptions.
+    """
+    Table.model_config["use_attribute_docstrings"] = wanted
+
+
+describe_fields(True)

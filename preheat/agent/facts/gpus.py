@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypedDict
 
 from preheat.agent.calls import Call, Failure, operation
@@ -93,6 +92,8 @@ def usage(call: Call, root: str = "/") -> Usage:
 
 
 def _nvidia(tool: str) -> Usage:
+    from concurrent.futures import ThreadPoolExecutor
+
     with ThreadPoolExecutor() as pool:
         cards = pool.submit(
             nvidia_rows, tool, "gpu", "uuid", "memory.total", "memory.used", "driver_version", "name"
@@ -126,6 +127,8 @@ def _clique(domain: str, number: str) -> str:
 
 
 def _amd(tool: str) -> Usage:
+    from concurrent.futures import ThreadPoolExecutor
+
     with ThreadPoolExecutor() as pool:
         queries = (("static", "--asic", "--driver"), ("metric", "-m"), ("process",))
         cards, metrics, users = pool.map(lambda words: amd_report(tool, *words), queries)

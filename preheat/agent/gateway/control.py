@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import http.client
 import json
 import socket
 from typing import Any
@@ -15,6 +14,8 @@ _PATIENCE = 20.0
 
 def ask(folder: str, instance: dict[str, Any], method: str, path: str) -> str | None:
     """Its status, or None if it has gone. Its port may by now be another program's."""
+    import http.client  # Every command looks for a proxy on every node, and most have none.
+
     headers = {"Authorization": "Bearer " + (text(folder, SECRET) or "").strip()}
     connection = http.client.HTTPConnection("127.0.0.1", instance["control_port"], timeout=_PATIENCE)
     try:

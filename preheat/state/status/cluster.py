@@ -56,6 +56,7 @@ def surveyed_status(
     nodes = in_background(
         lambda: together(fleet.cluster.node_names, lambda name: node_status(fleet, surveyed, name))
     )
+    leftovers = in_background(lambda: leftover_warnings(fleet, surveyed.unreachable))
 
     def service(name: str) -> ServiceStatus:
         replicas = shown_replicas(surveyed, name)
@@ -75,7 +76,7 @@ def surveyed_status(
         locks={
             name: str(holder) for name, holder in surveyed.holders.items() if only is None or name in names
         },
-        warnings=tuple(leftover_warnings(fleet, surveyed.unreachable)),
+        warnings=tuple(leftovers.result()),
         searches=tuple(each for each in search_statuses(surveyed) if only in (None, each.service)),
         troubles=tuple(troubles_of(services, every_node, asked.result())),
     )

@@ -25,7 +25,7 @@ from preheat.state.survey import Survey
 _WINDOW_S = 10
 # A first look has no earlier sample, and takes two this far apart.
 _BUSY_WINDOW_S = 1.0
-_IDLE_WINDOW_S = 0.2
+_IDLE_WINDOW_S = 0.05
 _NODE_PATIENCE_S = 5
 _SECOND_CALL_S = 2
 _ENGINE_PATIENCE_S = 3
@@ -112,10 +112,14 @@ class Monitor:
         if not told:
             return {}
         self._remember(told)
-        loads = [load_between(None, each) for each in told.values()]
-        busy = any(load.running or load.queued for load in loads)
-        self._fleet.stopping.wait(_BUSY_WINDOW_S if busy else _IDLE_WINDOW_S)
-        return self._sample({name: releases[name] for name in told})
+        sampled = {name: releases[name] for name in told}
+        if not any(_is_busy(None, each) for each in told.values()):
+            self._fleet.stopping.wait(_IDLE_WINDOW_S)
+            second = self._sample(sampled)
+            if not any(_is_busy(told[name], each) for name, each in second.items()):
+                return second
+        self._fleet.stopping.wait(_BUSY_WINDOW_S)
+        return self._sample(sampled)
 
     def _before(self, name: str, now: Sample) -> Sample | None:
         """The oldest that is of the same run of the engine."""
@@ -127,6 +131,11 @@ class Monitor:
         self._earlier.append((now, dict(samples)))
         while now - self._earlier[0][0] > _WINDOW_S:
             self._earlier.popleft()
+
+
+def _is_busy(before: Sample | None, now: Sample) -> bool:
+    load = load_between(before, now)
+    return bool(load.running or load.queued or load.requests_per_s or load.output_tokens_per_s)
 
 
 def _expect_no_return(fleet: Fleet) -> None:
