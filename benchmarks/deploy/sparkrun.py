@@ -1,5 +1,6 @@
 """The cold deploy again, by sparkrun from PyPI."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -8,13 +9,14 @@ from pathlib import Path
 
 import yaml
 
+from benchmarks.deploy import oci_relay
 from benchmarks.deploy.cold import MBIT, MEGABYTES, against_the_wire
 from benchmarks.deploy.rig import MODEL
 from tests.lab.harness.node import USER
 from tests.lab.harness.system import PATH, PYTHON, cache_folder, run
 
 VERSION = "0.4.2"
-MODES = ("pull", "delegated", "push", "local")
+MODES = ("delegated", "pull", "push", "local")
 _NODES = 4
 _TRIAL = 0.05
 _TOOLS = {
@@ -68,12 +70,13 @@ def mesh(lab, nodes):
         node.run("cat > .ssh/known_hosts", stdin=keys)
 
 
-def _configure(lab, nodes, image):
+def _configure(lab, nodes, image, relay):
+    """`relay` holds the settings of the OCI Relay plugin, or is None to turn it off."""
     files = {
         ".config/sparkrun/config.yaml": {
             "telemetry": {"enabled": False},
-            "features": {"plugins.oci_relay": False, "integration.arena": False},
-            "plugins": {"defaults": {"enabled": False}},
+            "features": {"plugins.oci_relay": bool(relay), "integration.arena": False},
+            "plugins": {"defaults": {"enabled": False}, "oci-relay": relay or {}},
             "ssh": {"user": USER},
         },
         ".config/sparkrun/registries.yaml": {"config_version": 1, "registries": []},
@@ -120,12 +123,12 @@ def _script(path, text):
     path.chmod(0o755)
 
 
-def _deploy(rig, mode, megabytes):
+def _deploy(rig, mode, megabytes, relay):
     """A fifth machine is its controller. That gives it a Docker of its own, and no route out of the lab."""
     lab, venv = rig.lab, _installed()
     *nodes, controller = rig.reset(_NODES + 1, MBIT)
     payload = rig.publish(megabytes)
-    _configure(lab, nodes, payload.image)
+    _configure(lab, nodes, payload.image, oci_relay.settings(venv) if relay else None)
     _equip(lab, nodes, venv)
     env = {"HOME": str(lab.home), "PATH": f"{lab.home}/bin:{venv}/bin:{PATH}", "HF_ENDPOINT": lab.hub.url}
     env |= {
@@ -145,11 +148,27 @@ def _deploy(rig, mode, megabytes):
         watched = rig.watch(nodes, lambda: subprocess.Popen(argv, **options))
     if not lab.serving():
         raise RuntimeError(f"sparkrun left nothing serving in mode {mode}:\n{log.read_text()[-6000:]}")
-    return against_the_wire(watched, payload, MBIT)
+    carried = oci_relay.carried_the_image(log.read_text())
+    return against_the_wire(watched, payload, MBIT) | {"oci_relay_carried_the_image": carried}
+
+
+def _relay_trouble(rig, mode):
+    """Why the OCI Relay plugin stays off. None if it installs, and carries a small deploy's image."""
+    if reason := oci_relay.why_not_installed(_installed()):
+        return f"it did not install: {reason}"
+    try:
+        tried = _deploy(rig, mode, MEGABYTES * _TRIAL, relay=True)
+    except RuntimeError as error:
+        return f"with it, {error}"
+    return None if tried["oci_relay_carried_the_image"] else "sparkrun copied the image without it"
 
 
 def sparkrun(rig, modes=MODES):
     """The same deploy by sparkrun, in the transfer mode that is fastest at a twentieth of the size."""
-    trials = {mode: _deploy(rig, mode, MEGABYTES * _TRIAL)["seconds"] for mode in modes} if modes[1:] else {}
+    if trouble := _relay_trouble(rig, modes[0]):
+        print(f"(the OCI Relay plugin is off, as {trouble})", end=" ", flush=True)
+    deploy = functools.partial(_deploy, rig, relay=not trouble)
+    trials = {mode: deploy(mode, MEGABYTES * _TRIAL)["seconds"] for mode in modes} if modes[1:] else {}
     fastest = min(trials, key=trials.get, default=modes[0])
-    return {"version": VERSION, "mode": fastest, "trials_s": trials, **_deploy(rig, fastest, MEGABYTES)}
+    found = {"version": VERSION, "mode": fastest, "trials_s": trials, "oci_relay_off_because": trouble}
+    return found | deploy(fastest, MEGABYTES)
