@@ -41,7 +41,7 @@ class Listener(Protocol):
 
 
 # These can last, and say why.
-_TOLD_IN_FULL = ("stop", "health")
+_TOLD_IN_FULL = ("preload", "stop", "health")
 
 
 @dataclass(frozen=True)

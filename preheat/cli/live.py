@@ -23,7 +23,7 @@ _PLAIN_BYTES_EVERY = 5.0
 _RATE_OVER = 10.0
 _PATIENCE = 8.0
 # Any other stage's last words are about what it was doing, not about what it found.
-_ENDS_WITH_NEWS = ("lock", "pins", "probe", "weights", "image", "benchmark")
+_ENDS_WITH_NEWS = ("preload", "lock", "pins", "probe", "weights", "image", "benchmark")
 
 
 @dataclass

@@ -85,7 +85,7 @@ def _read(node: Node, release: Release, report: Report, root: str) -> list[str]:
     host = Host(hardware_named(release.plan.hardware), **node.remote(agent.room)(root))
     size = sum(files.values())
     if reason := why_not(host, Load(size, _gpus_on(node.name, release), _offloads(release))):
-        report(Progress(f"skipped: {reason}"))
+        report(Progress(f"not preloaded, as {reason}"))
         return []
 
     def tell(done: int) -> None:
@@ -93,7 +93,7 @@ def _read(node: Node, release: Release, report: Report, root: str) -> list[str]:
 
     failures = node.remote(agent.read, on_event=tell, timeout=_STALL_S)(files)
     if not failures:
-        report(Progress(f"{human_bytes(size)} in the page cache"))
+        report(Progress(f"preloaded {human_bytes(size)}"))
     return failures
 
 

@@ -132,7 +132,7 @@ def test_a_service_is_stopped_only_when_asked_and_comes_back_however_the_search_
     site.cues.release()
     ended = tune(site, *flags, "--replace").expect(1)
     # Only the first trial has a service to stop.
-    assert ended.stderr.count("preload") == 1
+    assert ended.stderr.count("preloaded") == 1
     found = ended.json
     assert (found["verdict"], found["recipe"], len(found["trials"])) == ("no winner", None, 3)
     assert_restored()

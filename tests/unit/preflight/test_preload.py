@@ -141,11 +141,11 @@ class TestWithThePageCache:
     @pytest.mark.parametrize(
         ("hardware", "available", "args", "said"),
         [
-            ("rtx-4090", 11, [], "1.0 MB in the page cache"),
-            ("rtx-4090", 10, [], "skipped: the weights are 1.0 MB, and memory has room for 0 B"),
-            ("h100", 60, ["--tensor-parallel-size", "8"], "1.0 MB in the page cache"),
-            ("h100", 30, ["--tensor-parallel-size", "8"], "skipped: the weights are"),
-            ("dgx-spark", 60, [], "skipped: the GPU shares the host's memory"),
+            ("rtx-4090", 11, [], "preloaded 1.0 MB"),
+            ("rtx-4090", 10, [], "not preloaded, as the weights are 1.0 MB, and memory has room for 0 B"),
+            ("h100", 60, ["--tensor-parallel-size", "8"], "preloaded 1.0 MB"),
+            ("h100", 30, ["--tensor-parallel-size", "8"], "not preloaded, as the weights are"),
+            ("dgx-spark", 60, [], "not preloaded, as the GPU shares the host's memory"),
         ],
     )
     def test_a_node_reads_the_weights_or_says_why_not(self, machine, hardware, available, args, said):
@@ -155,7 +155,7 @@ class TestWithThePageCache:
         told = []
         preload(node, release, told.append, str(machine.root))
         assert told[-1].text.startswith(said) and not told[-1].warning
-        assert (is_resident(weights), is_cached(unread)) == ("skipped" not in said, False)
+        assert (is_resident(weights), is_cached(unread)) == (said.startswith("preloaded"), False)
 
     def test_a_file_that_cannot_be_read_is_a_warning_and_the_rest_are_read(self, machine):
         memory(machine)
