@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 
 from preheat.deployments.services import Listed
@@ -52,7 +53,8 @@ class Watchdog:
         self._overview: Future[None] | None = None
         self._glanced_at: Survey | None = None
         self._glances: dict[str, Glance] = {}
-        self._said: str | None = None
+        self._told: set[type[Exception]] = set()
+        self._pause_s = 0.0
         self._closed = threading.Event()
 
     def start(self) -> None:
@@ -71,29 +73,31 @@ class Watchdog:
         return Duty(self._server, f"{flow}/{listed.label}", period_s, first_wait_s, share * period_s)
 
     def _watch(self) -> None:
-        pause = 0.0
-        while not self._closed.wait(pause):
-            is_well = not self._takes_runs() or self._survives(self._tick)
-            pause = _TICK_S if is_well else _AFTER_AN_ERROR_S
+        while not self._closed.wait(self._pause_s):
+            self._pause_s = _TICK_S
+            with self._surviving():
+                if self._takes_runs():
+                    self._tick()
 
-    def _survives(self, work: Callable[[], object]) -> bool:
+    @contextlib.contextmanager
+    def _surviving(self) -> Iterator[None]:
+        """One duty's error ends neither the thread nor the others' turn."""
         try:
-            work()
-        except ServerUnreachable:
-            # `serve` says that once for all.
-            return False
+            yield
         except Exception as error:
-            said = str(error) if isinstance(error, PreheatError) else repr(error)
-            if said != self._said and not self._closed.is_set():
-                self._said = said
+            self._pause_s, kind = _AFTER_AN_ERROR_S, type(error)
+            # `serve` tells of its server's outages.
+            if not (issubclass(kind, ServerUnreachable) or kind in self._told or self._closed.is_set()):
+                self._told.add(kind)
+                said = str(error) if isinstance(error, PreheatError) else repr(error)
                 said = self._standing.fleet.secrets.scrub(said) if self._standing else said
-                self._say(f"Watching {self._services[0].cluster.name} failed, and is tried again: {said}")
-            return False
-        return True
+                with contextlib.suppress(OSError):
+                    self._say(f"Watching {self._services[0].cluster.name} failed, and goes on: {said}")
 
     def _tick(self) -> None:
         if time.monotonic() >= self._settings_due:
-            self._read_settings()
+            with self._surviving():
+                self._read_settings()
         if self._unreadable:
             trouble = {self._unreadable: None}
             for _, duty in self._supervision or self._watches:
@@ -111,9 +115,11 @@ class Watchdog:
         hint = {"silent": surveyed.unread} if surveyed.unread else {}
         for listed, duty in self._supervision:
             check = functools.partial(self._check_health, fleet, surveyed, listed, listed is first)
-            duty.tick(self._glances.get(listed.service, Glance()), check, hint)
+            with self._surviving():
+                duty.tick(self._glances.get(listed.service, Glance()), check, hint)
         for listed, duty in self._watches:
-            duty.tick(Glance(), functools.partial(self._check_digest, fleet, surveyed, listed), {})
+            with self._surviving():
+                duty.tick(Glance(), functools.partial(self._check_digest, fleet, surveyed, listed), {})
         self._keep_overview(fleet)
 
     def _check_health(self, fleet: Fleet, surveyed: Survey, listed: Listed, with_gateway: bool) -> Concerns:

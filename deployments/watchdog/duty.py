@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-from preheat.errors import PreheatError
+from preheat.errors import Interrupted, PreheatError
 from preheat.nodes.fleet import in_background
-from preheat.server.api import Server
+from preheat.server.api import Server, ServerUnreachable
 from preheat.server.runs import ENDED, create_run, is_paused, run_in_flight
 from preheat.upkeep.triage import Concerns, Glance, Handled, is_run_due
 
@@ -98,6 +98,8 @@ class Duty:
             return None
         try:
             return checker()
+        except (Interrupted, ServerUnreachable):
+            return None
         except Exception as error:
             # A run would meet it too, and is the one to say so.
             kind = error.node if isinstance(error, PreheatError) else None

@@ -84,7 +84,7 @@ class Service(Table):
     window: Annotated[Line, AfterValidator(_window)] | None = None
     """When a new digest may restart it: `02:00-05:00` or `Sat,Sun 22:00-04:00`. By default at any time."""
     supervise: Annotated[Period, _period(60)] = 60
-    """How often to check it and heal it, or `false`."""
+    """How often to send it a real request, or `false` for no healing. A dead rank is noticed at once."""
     benchmark: Line | None = None
     """A cron schedule for benchmarks."""
     eval: Line | None = None

@@ -17,7 +17,7 @@ from preheat.state.survey import Survey
 # After this long, the survey says that a node is late. It is not asked again until it has answered.
 _PATIENCE_S = 20.0
 _FIRST_PAUSE_S = 1.0
-_LONGEST_PAUSE_S = 30.0
+_LONGEST_PAUSE_S = 15.0
 
 
 class StandingSurvey:
