@@ -44,6 +44,8 @@ def site(lab, prefect_server):
         table = gateway.table(lab)
         cluster = str(lab.cluster(3, name="changes", hf_endpoint=lab.hub.url, gateway=table))
         keys = {"replicas": 2, "args": ["--served-model-name", "svc"], "boot": {"attempts": 1}}
+        # At these streams' pace, the quality gate would use up its whole minute on every boot.
+        keys["quality"] = {"time_limit": 3}
         recipe = lab.recipe(push(lab, "first"), nodes=1, **QUICK | keys)
         lab.preheat("deploy", recipe, "--cluster", cluster).expect(0)
         key = lab.preheat("keys", "add", "clients", "--cluster", cluster, "--json").expect(0).json["key"]

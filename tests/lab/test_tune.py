@@ -6,7 +6,8 @@ WORKLOAD = {"concurrency": 1, "input_len": 8, "output_len": 8, "requests": 2}
 def test_trials_take_a_services_nodes_with_one_fetch_and_it_is_restored_once(new_service, tmp_path):
     service, lab = new_service, new_service.lab
     image = service.image(tpot_ms=100)
-    recipe = service.recipe(image, quality={"enabled": True, "rounds": 1}, tune={"workload": WORKLOAD})
+    quality = {"enabled": True, "rounds": 1, "time_limit": 5}
+    recipe = service.recipe(image, quality=quality, tune={"workload": WORKLOAD})
     lab.spawn("deploy", recipe, "--cluster", service.cluster, "--nodes", "n1,n2").expect(0)
     before, history = lab.serving(), service.run("history", "--json").expect(0).json
     lab.hub.reset()
