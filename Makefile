@@ -8,7 +8,7 @@ demo: $(VENV)/.has-mlx
 	$(BIN)/preheat demo
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

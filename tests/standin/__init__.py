@@ -22,11 +22,11 @@ def entrypoint(engine="vllm"):
 
 
 def _own_ports():
-    """Below those that the kernel hands out, and apart from the other test process's.
+    """Below those that the kernel hands out, and apart from the other test processes'.
 
-    Either could take a port before the test has bound it. The gaps are for a rank's next ports.
+    Any could take a port before the test has bound it. The gaps are for a rank's next ports.
     """
-    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw2").removeprefix("gw"))
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw3").removeprefix("gw"))
     first = 12000 + worker % 4 * 2000
     ports = range(first, first + 2000, 16)
     return itertools.cycle(random.sample(ports, len(ports)))
