@@ -7,7 +7,6 @@ import signal
 import sqlite3
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -24,6 +23,7 @@ _SERVICES = 20
 _SECONDS = 120
 _SAMPLES = 12
 _KILLS = 3
+_ROUNDS = 5
 _QUICK = {"warmup": {"rounds": 0}, "quality": {"enabled": False}, "benchmark": {"enabled": False}}
 _SERVICES_FOR_A_YEAR = 10
 _EVENTS_KEPT_DAYS = 7
@@ -59,35 +59,39 @@ class _Controller:
         self.pid, self.server = process["pid"], Server(f"{url}/api", url, auth_string=password)
 
     def stored(self):
-        """The bytes of the events' tables and of all the others, with their indexes."""
-        tables = "dbstat join sqlite_schema using (name)"
-        query = f"select tbl_name like 'event%', sum(pgsize) from {tables} group by 1"
+        """The bytes in use by the events and by the runs, with their indexes, and the size of their pages."""
+        query = (
+            "select tbl_name like 'event%', sum(pgsize - unused), sum(pgsize) "
+            "from dbstat join sqlite_schema using (name) where tbl_name not like 'automation%' group by 1"
+        )
         with contextlib.closing(sqlite3.connect(f"file:{self.folder}/prefect.db?mode=ro", uri=True)) as db:
-            sizes = dict(db.execute(query))
-        return {"events": sizes[1], "runs": sizes[0]}
+            return {"events" if is_events else "runs": sizes for is_events, *sizes in db.execute(query)}
 
     def count(self, *states):
         return self.server.request(
             "POST", "/flow_runs/count", {"flow_runs": {"state": {"type": {"any_": states}}}}
         )
 
-    def settle(self, ended):
-        """Until this many have ended and none is at work. Their events are written a second later."""
-        wait_until(lambda: time.sleep(1) or self.count("COMPLETED") >= ended, f"{ended} runs", 1200)
+    def settle(self):
+        """Until no run is at work. Their events are written a second later."""
         wait_until(lambda: not self.count("PENDING", "RUNNING"), "the runs to end", 300)
         time.sleep(3)
 
 
 def _growth(before, after, count):
-    return {name: round(max(after[name] - before[name], 0) / count) for name in after}
+    """On disk. Pages come too seldom to count, so it is the bytes, at the rate that pages are filled."""
+    return {
+        name: round(max(used - before[name][0], 0) * pages / used / count)
+        for name, (used, pages) in after.items()
+    }
 
 
 def _recipe(lab, image, service, **keys):
     return lab.recipe(image, service=service, nodes=1, args=["--served-model-name", service], **keys)
 
 
-def _deploy_all(rig, count):
-    """Behind a gateway, on shared nodes. Gives the serve file's entries, with the default periods."""
+def _entries(rig, count):
+    """Of the serve file, with the default periods. The services share their nodes, behind a gateway."""
     lab = rig.lab
     rig.reset(_NODES)
     cluster, image = (
@@ -95,8 +99,6 @@ def _deploy_all(rig, count):
         lab.image(),
     )
     recipes = [_recipe(lab, image, f"s{number}", **_QUICK) for number in range(count)]
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda recipe: rig.preheat("deploy", recipe, "--cluster", cluster), recipes))
     return [{"recipe": str(recipe), "cluster": str(cluster), "watch": True} for recipe in recipes]
 
 
@@ -115,15 +117,19 @@ def _at_rest(controller, serve, seconds):
         "cpu_percent": round(sum(cpu.values()), 1),
         "cpu_percent_of": cpu,
         "memory_mb": memory,
-        # The first half holds each service's first check.
+        # By half time, each service has had a check since the last run.
         "memory_growth": round(memory[-1] / memory[_SAMPLES // 2], 3),
         "runs": controller.count(*ENDED) - ended,
         "bytes_a_day": _growth(stored, controller.stored(), took / _DAY_S),
     }
 
 
+def _ranks_on(node):
+    return [each for each in node.containers() if "preheat.service" in each.labels]
+
+
 def _services_on(node):
-    return [each.labels["preheat.service"] for each in node.containers()]
+    return [each.labels["preheat.service"] for each in _ranks_on(node)]
 
 
 def _heal_beside_a_silent_node(rig, controller, service):
@@ -140,7 +146,7 @@ def _heal_beside_a_silent_node(rig, controller, service):
 
 def _heal(rig, controller, service):
     """Seconds from SIGKILL to the start of `supervise`, and of the `start` that it calls."""
-    [rank] = [c for n in rig.lab.nodes for c in n.containers() if c.labels["preheat.service"] == service]
+    [rank] = [c for n in rig.lab.nodes for c in _ranks_on(n) if c.labels["preheat.service"] == service]
     runs, killed = Runs(controller.server, "lab"), datetime.now(UTC)
     rank.kill()
     healed = runs.wait_for("supervise", "Healed")
@@ -157,6 +163,15 @@ def _year_gb(idle, count, a_round, a_deploy):
     return round(_SERVICES_FOR_A_YEAR * kept / 1e9, 3)
 
 
+def _healthy_rounds(controller):
+    controller.settle()
+    runs, before = Runs(controller.server, "lab"), controller.stored()
+    for run in [runs.start(f"supervise/s{number}@lab") for number in range(_ROUNDS)]:
+        runs.ended(run)
+    controller.settle()
+    return _growth(before, controller.stored(), _ROUNDS)
+
+
 def _a_real_deploy(rig, controller, service):
     """With the default gates, and started by `serve`, so with all of its logs and artifacts."""
     runs, before = Runs(controller.server, "lab"), controller.stored()
@@ -164,7 +179,7 @@ def _a_real_deploy(rig, controller, service):
     ended = runs.ended(runs.start(f"deploy/{service}@lab", recipe=str(recipe)))
     if ended["state_name"] != "Deployed":
         raise RuntimeError(ended["state"]["message"])
-    controller.settle(0)
+    controller.settle()
     return _growth(before, controller.stored(), 1)
 
 
@@ -172,15 +187,15 @@ def rest(rig):
     """`serve` with 20 healthy services on 4 nodes: CPU, memory, the database, and the time to a heal."""
     count, controller = max(2 * _NODES, round(_SERVICES * min(rig.scale, 1))), _Controller(rig)
     file = rig.lab.folder / "serve.toml"
-    file.write_text(tomlkit.dumps({"services": _deploy_all(rig, count)}))
+    file.write_text(tomlkit.dumps({"services": _entries(rig, count)}))
+    runs = Runs(controller.server, "lab")
     serve = rig.lab.spawn("serve", "--config", file, env=rig.env).wait_for("Serving", 300)
-    before = controller.stored()
-    controller.settle(2 * count)
-    a_round = _growth(before, controller.stored(), count)
+    wait_until(lambda: time.sleep(2) or runs.states("deploy").count("Deployed") >= count, "the deploys", 900)
+    a_round = _healthy_rounds(controller)
     idle = _at_rest(controller, serve, _SECONDS * rig.scale)
     *killed, last = [service for node in rig.lab.nodes[:-1] for service in _services_on(node)][: _KILLS + 1]
     heals = [_heal(rig, controller, service) for service in killed]
-    controller.settle(0)
+    controller.settle()
     a_deploy = _a_real_deploy(rig, controller, killed[0])
     beside = _heal_beside_a_silent_node(rig, controller, last)
     serve.process.send_signal(signal.SIGTERM)

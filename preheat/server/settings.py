@@ -8,7 +8,8 @@ from pathlib import Path
 from preheat.server.api import Server
 
 HEARTBEAT_S = 30
-RUNS_KEPT_DAYS = 365
+RUNS_KEPT_DAYS = 120
+"""A deploy leaves about 0.5 MB, so ten services that are each deployed every night stay under 1 GB."""
 
 _NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",

@@ -1,6 +1,8 @@
+import contextlib
 import json
 import os
 import socket
+import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +15,9 @@ import pytest
 from preheat.errors import Refused
 from preheat.server.background import password_file, running_server, server_folder, start_server, stop_server
 from preheat.server.choice import ensure_server
+from preheat.server.overviews import find_overview, write_overview
+from preheat.server.settings import RUNS_KEPT_DAYS
+from tests.lab.harness.system import wait_until
 
 A_FLOW_FROM_PYTHON = """
 from prefect import flow
@@ -31,7 +36,24 @@ def unconfigured(prefect_server, tmp_path):
         stop_server()
 
 
+def assert_only_old_runs_are_deleted(server):
+    flow = server.request("POST", "/flows/", {"name": "retention"})["id"]
+    ended = {"flow_id": flow, "state": {"type": "COMPLETED"}}
+    recent, old = (server.request("POST", "/flow_runs/", ended)["id"] for _ in range(2))
+    server.request("POST", "/artifacts/", {"key": "summary", "data": "old", "flow_run_id": old})
+    write_overview(server, "rack", "what serves")
+    with contextlib.closing(sqlite3.connect(server_folder() / "prefect.db", timeout=60)) as db, db:
+        for run, days in ((recent, RUNS_KEPT_DAYS - 1), (old, RUNS_KEPT_DAYS + 1)):
+            db.execute(
+                "update flow_run set end_time = datetime('now', ?) where id = ?", (f"-{days} days", run)
+            )
+    wait_until(lambda: len(server.request("POST", "/artifacts/filter", {})) == 1, "the vacuum")
+    assert [bool(server.request("GET", f"/flow_runs/{run}")) for run in (recent, old)] == [True, False]
+    assert find_overview(server, "rack")["data"] == "what serves"
+
+
 def test_the_first_caller_starts_a_private_server_which_the_others_share():
+    os.environ["PREFECT_SERVER_SERVICES_DB_VACUUM_LOOP_SECONDS"] = "1"
     said = []
     with ThreadPoolExecutor() as pool:
         servers = list(pool.map(start_server, [said.append] * 3))
@@ -49,6 +71,7 @@ def test_the_first_caller_starts_a_private_server_which_the_others_share():
     subprocess.run([sys.executable, "-c", A_FLOW_FROM_PYTHON], check=True)
     [run] = server.request("POST", "/flow_runs/filter", {})
     assert run["state_name"] == "Completed"
+    assert_only_old_runs_are_deleted(server)
 
     assert (stop_server(), stop_server(), running_server()) == (True, False, None)
 

@@ -142,6 +142,17 @@ def test_a_lost_node_is_told_of_and_a_pause_holds_back_the_heal(site, watch, pre
     assert watched.rests() and watched.faults() == []
 
 
+def test_a_new_warning_starts_one_run_and_clears_without_any(site, watch, monkeypatch):
+    preheat.deploy(recipe := site.recipe(nodes=1), site.cluster)
+    monkeypatch.setattr("preheat.upkeep.headroom._PLENTY_BYTES", 1e18)
+    monkeypatch.setattr("preheat.upkeep.headroom._LOW_DISK", 2)
+    watched = watch(site, recipe)
+    assert "warning: n1: the disk at" in watched.execute().message
+    assert watched.rests() and watched.faults() == ["disk"]
+    monkeypatch.setattr("preheat.upkeep.headroom._LOW_DISK", 0)
+    assert watched.rests() and watched.faults() == []
+
+
 def test_a_survey_does_not_wait_for_a_node_that_is_known_to_be_silent(site):
     preheat.deploy(site.recipe(nodes=1), site.cluster)
     with socket.create_server(("127.0.0.1", 0)) as mute:
