@@ -13,7 +13,17 @@ _HERTZ = 500
 def sampled(pid, profile):
     """Leaves the stacks that held the lock in the file `profile`."""
     options = ("--gil", "--nonblocking", "--rate", _HERTZ, "--format", "raw", "--output", profile)
-    command = [Path(sys.executable).with_name("py-spy"), "record", "--pid", pid, *options]
+    # At ordinary priority it would get a core mostly when a thread wakes another, and so holds the lock.
+    command = [
+        "chrt",
+        "--fifo",
+        1,
+        Path(sys.executable).with_name("py-spy"),
+        "record",
+        "--pid",
+        pid,
+        *options,
+    ]
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as spy:
         if "Sampling" not in spy.stdout.readline():
             raise RuntimeError(f"py-spy could not sample the process {pid}")

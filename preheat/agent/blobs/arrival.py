@@ -13,7 +13,9 @@ from preheat.agent.blobs.extents import Extents
 from preheat.agent.store.files import write_atomically
 
 PIECE = 32 << 20
-"""Every node takes a blob in pieces of this size, in the same order."""
+"""The most that a request over the uplink asks for, and how much is written out to the disk at a time."""
+TURN = 4 * PIECE
+"""How much of one blob is taken before the next has its turn. A peer sends that in one answer."""
 
 UNCHECKED, ABSENT, HELD, ABANDONED = "unchecked", "absent", "held", "abandoned"
 

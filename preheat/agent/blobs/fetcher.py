@@ -1,7 +1,7 @@
 """Several streams that work through the wanted blobs.
 
-Every node takes the pieces in the same order, so each asks for just what the one before it is receiving.
-Over the uplink, several streams share a piece.
+Every node gives the blobs their turns in the same order, so each asks for just what the one before it is
+receiving. Over the uplink, several streams share a turn.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import os
 import threading
 from collections.abc import Sequence
 
-from preheat.agent.blobs.arrival import ABSENT, PIECE, Arrival
+from preheat.agent.blobs.arrival import ABSENT, TURN, Arrival
 from preheat.agent.blobs.blob import release_pages
 from preheat.agent.blobs.piece import Stopped, Supply
 from preheat.agent.blobs.streams import STREAMS as STREAMS
@@ -32,7 +32,7 @@ class Fetcher:
         self._uncache = uncache
         self._changed = threading.Condition()
         self._queue: list[tuple[int, int, int, int]] = []
-        """For each blob, its group, its next piece, its place and its next byte."""
+        """For each blob, its group, its next turn, its place and its next byte."""
         self._unfinished: set[Arrival] = set()
         self._finishers = one_for_each_core(least=8)
         self._streaming = self._workers = self._spare = 0
@@ -63,7 +63,11 @@ class Fetcher:
     def _enqueue(self, arrival: Arrival, offset: int) -> None:
         with self._changed:
             place = self._places[arrival]
-            heapq.heappush(self._queue, (place // self._abreast, offset // PIECE, place, offset))
+            heapq.heappush(self._queue, (place // self._abreast, offset // TURN, place, offset))
+            self._wake_one()
+
+    def _wake_one(self) -> None:
+        if self._has_room():
             self._changed.notify()
 
     def _hire(self) -> None:
@@ -79,15 +83,16 @@ class Fetcher:
             self._changed.wait_for(lambda: self._has_room() or self._supply.stopped.is_set())
             if self._supply.stopped.is_set():
                 raise Stopped
-            _, piece, place, start = heapq.heappop(self._queue)
+            _, turn, place, start = heapq.heappop(self._queue)
             arrival = self._arrivals[place]
             streams, length = self._supply.pace(arrival)
-            end = min((piece + 1) * PIECE, start + arrival.readable(start) + length, arrival.blob.size)
-            if end < arrival.blob.size:
-                self._enqueue(arrival, end)
+            end = min((turn + 1) * TURN, start + arrival.readable(start) + length, arrival.blob.size)
             self._streaming += 1
             self._spare -= 1
-            self._changed.notify()
+            if end < arrival.blob.size:
+                self._enqueue(arrival, end)
+            else:
+                self._wake_one()
             # A spare one keeps the wire busy while others hash, or wait for the disk.
             if not self._spare and self._workers < streams + self._finishers:
                 self._hire()
@@ -113,7 +118,7 @@ class Fetcher:
             self._supply.fill(arrival, span, handle, buffer)
             with self._changed:
                 self._streaming -= 1
-                self._changed.notify()
+                self._wake_one()
             if arrival.finish(handle, span[1] - span[0], buffer) and not self._supply.stopped.is_set():
                 self._publish(arrival, handle)
         except OSError as error:

@@ -47,6 +47,8 @@ class Handler(BaseHTTPRequestHandler):
     def send_range(self, arrival: Arrival, start: int, end: int) -> None:
         """Ends early when the bytes stop coming. The reader asks again, and learns that this node lives."""
         mismatches = arrival.mismatches
+        # With a timeout, Python would run each time that the socket's buffer has room.
+        self.connection.settimeout(None)
         with arrival.open_to_read() as file:
             while start < end:
                 with arrival.changed:
@@ -57,6 +59,7 @@ class Handler(BaseHTTPRequestHandler):
                 if self.connection.sendfile(file, start, count) < count:
                     break
                 start += count
+        self.connection.settimeout(self.timeout)
         self.close_connection = start < end
 
 

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from preheat.agent.blobs.arrival import PIECE, Arrival
+from preheat.agent.blobs.arrival import TURN, Arrival
 from preheat.agent.blobs.blob import Blob
 from preheat.agent.blobs.sources import Body, Origin, Peer, Source
 from preheat.agent.blobs.streams import Streams
@@ -43,7 +43,7 @@ class Supply:
     def pace(self, arrival: Arrival) -> tuple[int, int]:
         """How many streams may run, and how many bytes the next one asks for, given this blob's source."""
         best = self._best(arrival)
-        return (best.streams, PIECE) if best and not best.uplink else (self.streams.count, self.streams.span)
+        return (best.streams, TURN) if best and not best.uplink else (self.streams.count, self.streams.span)
 
     def fill(self, arrival: Arrival, span: tuple[int, int], handle: int, buffer: memoryview) -> None:
         failures = 0
