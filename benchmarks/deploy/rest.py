@@ -60,9 +60,11 @@ class _Controller:
 
     def stored(self):
         """The bytes in use by the events and by the runs, with their indexes, and the size of their pages."""
+        # Left out: what automations hold for a minute, and the one copy of each key's latest artifact.
         query = (
             "select tbl_name like 'event%', sum(pgsize - unused), sum(pgsize) "
-            "from dbstat join sqlite_schema using (name) where tbl_name not like 'automation%' group by 1"
+            "from dbstat join sqlite_schema using (name) "
+            "where tbl_name not like 'automation%' and tbl_name != 'artifact_collection' group by 1"
         )
         with contextlib.closing(sqlite3.connect(f"file:{self.folder}/prefect.db?mode=ro", uri=True)) as db:
             return {"events" if is_events else "runs": sizes for is_events, *sizes in db.execute(query)}
@@ -73,9 +75,9 @@ class _Controller:
         )
 
     def settle(self):
-        """Until no run is at work. Their events are written a second later."""
+        """Until no run is at work. Their last logs and events are written as their processes end."""
         wait_until(lambda: not self.count("PENDING", "RUNNING"), "the runs to end", 300)
-        time.sleep(3)
+        time.sleep(8)
 
 
 def _growth(before, after, count):
