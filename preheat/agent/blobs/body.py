@@ -10,6 +10,8 @@ import time
 
 STEP_S = 0.025
 """A read returns what it has after this time. That is how far each node of a chain lags behind the last."""
+_FAST = 1 << 20
+"""A link that gives this much in a step fills the buffer soon enough."""
 
 _BUFFERED = 1 << 18
 
@@ -41,11 +43,17 @@ class BodyReader:
             connection.setsockopt(
                 socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 0, int(STEP_S * 1e6))
             )
+        filled = 0
         while time.monotonic() < deadline:
             try:
-                return connection.recv_into(buffer, 0, socket.MSG_WAITALL)
+                count = connection.recv_into(buffer[filled:], 0, socket.MSG_WAITALL)
             except BlockingIOError:
+                if filled:
+                    return filled
                 continue
+            filled += count
+            if count < _FAST or filled == len(buffer):
+                return filled
         raise TimeoutError("timed out")
 
     def _decrypt(self, buffer: memoryview) -> int:

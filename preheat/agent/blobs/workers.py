@@ -7,7 +7,7 @@ import mmap
 import os
 
 MOST_STREAMS = 64
-_BUFFER = 4 << 20
+_BUFFER = 8 << 20
 
 
 def one_for_each_core(least: int) -> int:
