@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks.deploy import floor, interpreter_lock
 from benchmarks.deploy.rig import MIB, MODEL, cpu_seconds
 from benchmarks.deploy.sparkrun import mesh
+from preheat.agent.blobs import run as transfer
 from preheat.nodes.fleet import together
-from preheat.supply.weights.delivery import missing_weight_bytes
 from tests.lab.harness.system import run
 from tests.standin.hub import model_files
 from tests.supply.site import Site
@@ -64,7 +64,8 @@ def _lock_held(rig, pins, size):
     site = Site(lab.cluster(3, runtime="process", hf_endpoint=lab.hub.url), recipe)
     profiles = dict(zip(("sends", "forwards", "receives"), nodes, strict=True))
     with site.run(pins) as chosen, contextlib.ExitStack() as sampling:
-        together(chosen, lambda node: missing_weight_bytes(node, site.plan, site.pins))
+        # An agent imports this code once, whatever the number of bytes.
+        together(chosen, lambda node: node.remote(transfer.close)("none"))
         for role, node in profiles.items():
             sampling.enter_context(interpreter_lock.sampled(_agent(node), lab.folder / role))
         with site.weights(chosen) as delivery:

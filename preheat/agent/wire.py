@@ -10,12 +10,14 @@ import collections
 import struct
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterator
 
 # A mark, the flags, the lane, the piece's size, and how many bytes the sender has received in all.
 _HEADER = struct.Struct(">cBQIQ")
 _MARK = b"\xf7"
-_FIRST, _LAST, _PAYLOAD = 1, 2, 4
+_FIRST, _LAST, _PAYLOAD, _PACKED_TEXT, _PACKED_PAYLOAD = 1, 2, 4, 8, 16
+_WORTH_PACKING = 2048
 
 _LEAST_WINDOW = 1 << 15
 _WINDOW_S = 1.0
@@ -29,6 +31,11 @@ class Outgoing:
     """A message: some text, and perhaps a payload."""
 
     def __init__(self, text: bytes, payload: bytes) -> None:
+        self._last = _LAST
+        if _is_large_json(text):
+            text, self._last = zlib.compress(text, 1), self._last | _PACKED_TEXT
+        if _is_large_json(payload):
+            payload, self._last = zlib.compress(payload, 1), self._last | _PACKED_PAYLOAD
         self._text, self._payload = memoryview(text), memoryview(payload)
         self._flags = _FIRST
         self.ends_at: int | None = None
@@ -41,7 +48,17 @@ class Outgoing:
         else:
             piece, self._payload = self._payload[:size], self._payload[size:]
             flags |= _PAYLOAD
-        return flags | (0 if self._text or self._payload else _LAST), piece
+        return flags | (0 if self._text or self._payload else self._last), piece
+
+
+def _is_large_json(data: bytes) -> bool:
+    """A record describes every rank and goes to every node, so records grow as the square of the nodes."""
+    return len(data) >= _WORTH_PACKING and data[:2] == b'{"'
+
+
+def _joined(pieces: list[memoryview], packed: int) -> bytes:
+    data = b"".join(pieces)
+    return zlib.decompress(data) if packed else data
 
 
 class _Window:
@@ -138,7 +155,11 @@ class Wire:
             if flags & _LAST or self._received - self._receipted >= _LEAST_WINDOW // _PIECES_IN_WINDOW:
                 self._send_receipt()
             if parts and flags & _LAST:
-                yield lane, b"".join(parts[0]), b"".join(parts[1])
+                yield (
+                    lane,
+                    _joined(parts[0], flags & _PACKED_TEXT),
+                    _joined(parts[1], flags & _PACKED_PAYLOAD),
+                )
                 self._arriving.pop(lane, None)
 
     def _next_frames(self) -> list[bytes | memoryview]:

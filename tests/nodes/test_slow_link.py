@@ -58,7 +58,7 @@ def test_a_long_upload_keeps_its_link_its_lease_and_other_calls_going(link, flee
 
 
 def test_a_long_reply_keeps_its_link_and_other_calls_going(link, fleet, tmp_path):
-    node, text = fleet.node("n1"), os.urandom(RATE * LIMIT).hex()
+    node, text = fleet.node("n1"), os.urandom(RATE * LIMIT * 2).hex()
     (tmp_path / "large").write_text(text)
     download = in_background(lambda: node.remote(files.read, timeout=LIMIT)(str(tmp_path), "large"))
 
@@ -66,6 +66,14 @@ def test_a_long_reply_keeps_its_link_and_other_calls_going(link, fleet, tmp_path
         assert node.remote(files.list_folder)(str(tmp_path / "n1")) == ["data"]
     assert not download.done()
     assert download.result(60) == {"large": text} and link.opened == 1
+
+
+def test_a_record_travels_compressed_and_arrives_whole(link, fleet, tmp_path):
+    node, before = fleet.node("n1"), link.sent
+    record = json.dumps({"ranks": [{"rank": rank, "argv": ["vllm", "serve"] * 40} for rank in range(200)]})
+    node.remote(files.write, payload=record.encode())(str(tmp_path / "record"))
+    assert link.sent - before < len(record) / 10
+    assert node.remote(files.read)(str(tmp_path), "record") == {"record": record}
 
 
 def test_the_agent_itself_may_take_long_to_arrive(link, controller):

@@ -8,9 +8,9 @@ import ssl
 import struct
 import time
 
-STEP_S = 0.025
+STEP_S = 0.05
 """A read returns what it has after this time. That is how far each node of a chain lags behind the last."""
-_FAST = 1 << 20
+_FAST = 2 << 20
 """A link that gives this much in a step fills the buffer soon enough."""
 
 _BUFFERED = 1 << 18

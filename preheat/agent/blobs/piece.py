@@ -185,7 +185,7 @@ class Supply:
             arrival.write(handle, offset, buffer[:count])
             offset += count
             self.latest, self._throttled_since = source, None
-            if not isinstance(source, Origin) and isinstance(self._best(arrival), Origin):
+            if source.uplink and not isinstance(source, Origin) and isinstance(self._best(arrival), Origin):
                 return
 
     def _hold_off(self, source: Source, trouble: Throttled) -> None:
