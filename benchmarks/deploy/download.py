@@ -7,7 +7,7 @@ from benchmarks.deploy.rig import MIB, MODEL
 from tests.standin.hub import model_files
 
 _MBIT, _CONNECTION_RATE = 400, 2.5e6
-_MEGABYTES, _MANY = 2048, 32
+_MEGABYTES, _MANY, _NODES = 2048, 32, 2
 _SNAPSHOT = "import huggingface_hub, sys; huggingface_hub.snapshot_download(sys.argv[1], max_workers=8)"
 
 
@@ -19,12 +19,14 @@ def download(rig):
 
 
 def _compared(rig, files):
-    lab, nodes = rig.lab, rig.reset(1, _MBIT)
+    lab, nodes = rig.lab, rig.reset(_NODES, _MBIT)
+    for node in nodes:
+        node.fabric.reset()
     size = int(_MEGABYTES * rig.scale) * MIB
     lab.hub.publish(MODEL, model_files(size, files))
     lab.hub.faults.connection_rate = _CONNECTION_RATE
-    cluster = lab.cluster(1, runtime="process")
-    recipe = lab.recipe(model=MODEL, nodes=1, docker_image=None)
+    cluster = lab.cluster(_NODES, runtime="process")
+    recipe = lab.recipe(model=MODEL, nodes=_NODES, docker_image=None)
     watched, outcome, _ = rig.watch_preheat(nodes, "prefetch", recipe, "--cluster", cluster)
     resolves = max(count for name, count in lab.hub.resolves.items() if lab.hub.files(MODEL)[name].lfs)
     rate, theirs = size / watched.seconds, _library_rate(rig, nodes[0], watched.seconds)

@@ -81,3 +81,10 @@ def test_a_mirror_with_no_cdn_is_sent_the_ranges_and_the_token(hub, read_all):
     hub.faults.no_cdn = True
     read_all()
     assert [request.range for request in hub.requests].count(None) == 1
+
+
+def test_the_first_node_of_a_chain_shares_a_file_among_its_streams(site, hub):
+    """It asks the other nodes first, which would be sent a far larger range."""
+    hub.publish(MODEL, {NAME: Synthetic(8 * SIZE)})
+    fetch_with(site(3), hub)
+    assert len({request.range for request in hub.requests if "/cdn/" in request.path}) > 1

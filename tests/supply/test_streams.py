@@ -3,6 +3,7 @@
 import hashlib
 import json
 import random
+import threading
 from pathlib import Path
 
 import pytest
@@ -12,8 +13,13 @@ from hypothesis import strategies as st
 from preheat.agent.blobs.arrival import PIECE, Arrival
 from preheat.agent.blobs.blob import Blob
 from preheat.agent.blobs.extents import Extents
+from preheat.agent.blobs.fetcher import Fetcher
+from preheat.agent.blobs.piece import Supply
+from preheat.agent.blobs.sources import Peer
 from preheat.agent.blobs.streams import Streams
+from preheat.agent.blobs.trouble import NotYet
 from preheat.agent.blobs.workers import one_for_each_core
+from tests.supply.test_hub_faults import until
 
 MB, STEP = 1e6, 0.05
 
@@ -128,3 +134,31 @@ def test_a_download_resumes_from_its_record(tmp_path, record, received, gap):
     arrival = Arrival(blob)
     arrival.resume()
     assert (arrival.received, arrival.gap(0, blob.size)) == (received, gap)
+
+
+class Upstream(Peer):
+    """It notes what is asked for, and has nothing yet."""
+
+    def __init__(self):
+        super().__init__("a", "127.0.0.1", 1, "token", upstream=True)
+        self.asked, self.over = set(), threading.Event()
+
+    def open(self, blob, start, end, verified):
+        self.asked.add(blob.name)
+        self.over.wait()
+        raise NotYet("")
+
+
+def test_a_layer_that_is_asked_for_early_leaves_streams_for_the_one_below(tmp_path):
+    names, peer = ("lowest", "middle", "top"), Upstream()
+    layers = [Arrival(Blob(name, 1 << 40, name, str(tmp_path / name), str(tmp_path))) for name in names]
+    fetcher = Fetcher(layers, Supply([peer], print), 1, False)
+    fetcher.start()
+    try:
+        for layer in reversed(layers):
+            fetcher.want(layer)
+            until(lambda name=layer.blob.name: name in peer.asked)
+    finally:
+        fetcher.stop()
+        peer.over.set()
+    assert (peer.asked, fetcher.error) == (set(names), None)

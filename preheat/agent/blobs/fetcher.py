@@ -6,6 +6,7 @@ receiving. Over the uplink, several streams share a turn.
 
 from __future__ import annotations
 
+import collections
 import heapq
 import os
 import threading
@@ -16,6 +17,8 @@ from preheat.agent.blobs.blob import release_pages
 from preheat.agent.blobs.piece import Stopped, Supply
 from preheat.agent.blobs.streams import STREAMS as STREAMS
 from preheat.agent.blobs.workers import new_buffer, one_for_each_core, run_as_batch
+
+_STREAMS_A_LAYER = 2
 
 
 class Fetcher:
@@ -35,7 +38,8 @@ class Fetcher:
         """For each blob, its group, its next turn, its place and its next byte."""
         self._unfinished: set[Arrival] = set()
         self._finishers = one_for_each_core(least=8)
-        self._streaming = self._workers = self._spare = 0
+        self._streaming: collections.Counter[Arrival] = collections.Counter()
+        self._streams = self._workers = self._spare = 0
 
     def want(self, arrival: Arrival) -> None:
         with self._changed:
@@ -76,7 +80,15 @@ class Fetcher:
         threading.Thread(target=self._work, daemon=True).start()
 
     def _has_room(self) -> bool:
-        return bool(self._queue) and self._streaming < self._supply.pace(self._arrivals[self._queue[0][2]])[0]
+        if not self._queue:
+            return False
+        arrival = self._arrivals[self._queue[0][2]]
+        if (source := self._supply.nearby(arrival)) is None:
+            return self._streams < self._supply.streams.count
+        if self._abreast == 1:
+            # Docker asks for layers in any order, and one that has to wait must not hold every stream.
+            return self._streaming[arrival] < _STREAMS_A_LAYER
+        return self._streams < source.streams
 
     def _take(self) -> tuple[Arrival, tuple[int, int]]:
         with self._changed:
@@ -85,16 +97,17 @@ class Fetcher:
                 raise Stopped
             _, turn, place, start = heapq.heappop(self._queue)
             arrival = self._arrivals[place]
-            streams, length = self._supply.pace(arrival)
+            length = TURN if self._supply.nearby(arrival) else self._supply.streams.span
             end = min((turn + 1) * TURN, start + arrival.readable(start) + length, arrival.blob.size)
-            self._streaming += 1
+            self._streaming[arrival] += 1
+            self._streams += 1
             self._spare -= 1
             if end < arrival.blob.size:
                 self._enqueue(arrival, end)
             else:
                 self._wake_one()
             # A spare one keeps the wire busy while others hash, or wait for the disk.
-            if not self._spare and self._workers < streams + self._finishers:
+            if not self._spare and self._workers < self._streams + self._finishers:
                 self._hire()
             return arrival, (start, end)
 
@@ -117,7 +130,8 @@ class Fetcher:
         try:
             self._supply.fill(arrival, span, handle, buffer)
             with self._changed:
-                self._streaming -= 1
+                self._streaming[arrival] -= 1
+                self._streams -= 1
                 self._wake_one()
             if arrival.finish(handle, span[1] - span[0], buffer) and not self._supply.stopped.is_set():
                 self._publish(arrival, handle)

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from preheat.agent.blobs.arrival import TURN, Arrival
+from preheat.agent.blobs.arrival import Arrival
 from preheat.agent.blobs.blob import Blob
 from preheat.agent.blobs.sources import Body, Origin, Peer, Source
 from preheat.agent.blobs.streams import Streams
@@ -40,10 +40,15 @@ class Supply:
         self._throttled_since: float | None = None
         self._told_of_refusal = False
 
-    def pace(self, arrival: Arrival) -> tuple[int, int]:
-        """How many streams may run, and how many bytes the next one asks for, given this blob's source."""
+    def nearby(self, arrival: Arrival) -> Source | None:
+        """The peer or NAS that will give this blob. None if it may have to come over the uplink."""
         best = self._best(arrival)
-        return (best.streams, TURN) if best and not best.uplink else (self.streams.count, self.streams.span)
+        if best is None or best.uplink:
+            return None
+        is_sure = (isinstance(best, Peer) and best.upstream) or best in self._suppliers.get(
+            arrival.blob.digest, ()
+        )
+        return best if is_sure else None
 
     def fill(self, arrival: Arrival, span: tuple[int, int], handle: int, buffer: memoryview) -> None:
         failures = 0

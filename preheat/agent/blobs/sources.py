@@ -92,12 +92,12 @@ class Peer(Source):
         super().__init__(name)
         self._url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         self._token = token
-        self._upstream = upstream
+        self.upstream = upstream
         self._web = Web(PEER_WAIT * 5, direct=True)
 
     @contextlib.contextmanager
     def open(self, blob: Blob, start: int, end: int, verified: bool) -> Iterator[Body]:
-        accept = "held" if not self._upstream else "verified" if verified else "arriving"
+        accept = "held" if not self.upstream else "verified" if verified else "arriving"
         headers = {"Range": f"bytes={start}-{end - 1}", "X-Accept": accept}
         reply = self._web.request(f"{self._url}/{blob.digest}", headers, "Bearer " + self._token)
         if reply.status == 503:
