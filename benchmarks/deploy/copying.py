@@ -16,7 +16,7 @@ from tests.standin.hub import model_files
 from tests.supply.site import Site
 
 _REPEATS = 3
-_COPY_MEGABYTES = 4096
+_COPY_MEGABYTES = 2048
 _BASE_MEGABYTES, _BASE_FILES = 400, 100
 
 

@@ -53,10 +53,13 @@ def test_the_stand_in_binds_a_link_to_the_range_that_was_resolved(hub):
         get(reply.url, "bytes=10-19")
 
 
-def test_large_files_are_resolved_once_each_with_no_range(site, hub):
-    hub.publish(MODEL, {"a.safetensors": Synthetic(2 * PIECE + 7, "a"), "b.bin.gz": Synthetic(PIECE, "b")})
-    fetch_with(site(2), hub, quota=(2, 300))
-    assert hub.resolves == {"a.safetensors": 1, "b.bin.gz": 1}
+def test_files_are_resolved_once_each_with_no_range(site, hub):
+    small = {"tokenizer.json": Synthetic(3 * SIZE)}
+    hub.publish(
+        MODEL, {"a.safetensors": Synthetic(2 * PIECE + 7, "a"), "b.bin.gz": Synthetic(PIECE, "b")} | small
+    )
+    fetch_with(site(2), hub, quota=(3, 300))
+    assert hub.resolves == {"a.safetensors": 1, "b.bin.gz": 1, "tokenizer.json": 1}
     assert not any(request.range for request in hub.requests if "/resolve/" in request.path)
     assert hub.bytes_sent == size_of(hub)
 

@@ -35,7 +35,7 @@ def test_when_an_origin_is_left_for_the_controller(monkeypatch, kind, requests, 
 
 
 def test_a_hub_that_comes_back_takes_over_from_the_controller_inside_a_span(site, hub, monkeypatch):
-    hub.publish(MODEL, {"model.safetensors": Synthetic(size := 1 << 20)})
+    hub.publish(MODEL, {"model.safetensors": Synthetic(size := 1 << 18)})
     nodes, carry, relayed = site(1), Relay._carry, []
 
     def probed():

@@ -85,16 +85,25 @@ def test_refusals_that_come_together_halve_the_streams_once_and_for_minutes():
     [
         (0.01 * MB, 0, 256 << 10, 256 << 10),
         (10 * MB, 0, 4 * MB, 6 * MB),
-        (10 * MB, 0.25, 18 * MB, 22 * MB),
+        (10 * MB, 0.25, 16 * MB, 20 * MB),
         (500 * MB, 0, PIECE, PIECE),
     ],
 )
 def test_a_span_grows_with_the_rate_and_the_latency(each, latency, least, most):
-    link = Link()
-    link.run(10, 1e12, each)
+    streams = Streams()
     for _ in range(100):
-        link.streams.answered(latency)
-    assert least <= link.streams.span <= most
+        streams.answered(latency)
+        streams.finished(streams.span, latency + streams.span / each)
+    streams.finished(1000, latency)
+    assert least <= streams.span <= most
+
+
+def test_the_buffers_that_filled_during_a_pause_are_not_taken_for_a_fast_link():
+    link = Link()
+    link.run(5, 1 * MB, 1 * MB)
+    link.now += 30
+    link.run(0.2, 500 * MB, 500 * MB)
+    assert set(link.run(10, 1 * MB, 1 * MB)) == {8}
 
 
 @pytest.mark.parametrize(("cores", "count"), [(None, 8), (2, 8), (20, 20), (288, 64)])

@@ -53,8 +53,13 @@ class Blob(NamedTuple):
     def note(self) -> str:
         return os.path.join(self.notes, self.digest + ".note")
 
+    @property
+    def is_in_git(self) -> bool:
+        """The Hub gives no link to such a file, so each request for it counts against the quota."""
+        return len(self.digest) == _GIT_ID_LENGTH
+
     def hasher(self) -> hashlib._Hash:
-        if len(self.digest) == _GIT_ID_LENGTH:
+        if self.is_in_git:
             return hashlib.sha1(b"blob %d\0" % self.size, usedforsecurity=False)
         return hashlib.sha256()
 

@@ -97,7 +97,8 @@ class Fetcher:
                 raise Stopped
             _, turn, place, start = heapq.heappop(self._queue)
             arrival = self._arrivals[place]
-            length = TURN if self._supply.nearby(arrival) else self._supply.streams.span
+            is_shared = not (arrival.blob.is_in_git or self._supply.nearby(arrival))
+            length = self._supply.streams.span if is_shared else TURN
             end = min((turn + 1) * TURN, start + arrival.readable(start) + length, arrival.blob.size)
             self._streaming[arrival] += 1
             self._streams += 1

@@ -163,6 +163,8 @@ class Supply:
                 stack.callback(arrival.unranged.release)
             self._suppliers.setdefault(blob.digest, set()).add(source)
             self._copy(source, body, arrival, (0, blob.size) if body.whole else gap, handle, buffer)
+        if source.uplink:
+            self.streams.finished(gap[1] - gap[0], time.monotonic() - began)
 
     def _copy(
         self,

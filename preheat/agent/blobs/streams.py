@@ -16,11 +16,11 @@ _WINDOW_S = 0.25
 _TRIAL_WINDOWS = 8
 _CLEAR_GAIN, _LEAST_GAIN = 1.5, 1.06
 _FIRST_REST_S, _LONGEST_REST_S, _REST_AFTER_REFUSAL_S = 4.0, 60.0, 300.0
-_SLOWEST_STREAM = 128 << 10
+_SLOWEST_STREAM = 256 << 10
 
-_FIRST_SPAN, _LEAST_SPAN = 1 << 20, 256 << 10
-_SPAN_S = 0.5
-_SPAN_IN_LATENCIES = 8
+_PAGE, _LEAST_SPAN = 1 << 16, 256 << 10
+_SPAN_S, _LONGEST_SPAN_S = 0.5, 4.0
+_SPAN_IN_LATENCIES, _SPAN_GROWTH = 8, 4
 
 
 class Streams:
@@ -28,37 +28,45 @@ class Streams:
 
     def __init__(self) -> None:
         self.count = STREAMS
+        self.span = _LEAST_SPAN
         self._rates: collections.deque[float] = collections.deque(maxlen=_TRIAL_WINDOWS)
         """Of the latest windows at this count."""
         self._to_beat: float | None = None
-        self._stream_rate: float | None = None
+        self._was_paused = False
         self._latency = 0.0
-        self._window_began, self._window_bytes = -math.inf, 0
+        self._window_began: float | None = None
+        self._window_bytes = 0
         self._rest, self._resting_until = _FIRST_REST_S, -math.inf
         self._refused_at = -math.inf
-
-    @property
-    def span(self) -> int:
-        """Long enough to hide the wait for an answer. Short, so that all streams are busy to the end."""
-        if self._stream_rate is None:
-            return _FIRST_SPAN
-        wanted = self._stream_rate * max(_SPAN_S, _SPAN_IN_LATENCIES * self._latency)
-        return min(max(1, int(wanted / _LEAST_SPAN)) * _LEAST_SPAN, PIECE)
 
     def answered(self, seconds: float) -> None:
         self._latency += (seconds - self._latency) / STREAMS
 
+    def finished(self, length: int, seconds: float) -> None:
+        """A span should last long enough to hide the wait for its answer, and no longer.
+
+        The next node gets only what lies before the first gap, so it lags by about that time.
+        """
+        wanted_s = min(max(_SPAN_S, _SPAN_IN_LATENCIES * self._latency), _LONGEST_SPAN_S)
+        fitting = int(length * min(wanted_s / max(seconds, 1e-6), _SPAN_GROWTH))
+        # One that a file's end cut short was quick for that reason.
+        if fitting > self.span or seconds > wanted_s:
+            self.span = min(max(fitting // _PAGE * _PAGE, _LEAST_SPAN), PIECE)
+
     def received(self, count: int, now: float) -> None:
+        if self._window_began is None:
+            self._window_began = now
+            return
         elapsed = now - self._window_began
         self._window_bytes += count
         if elapsed < _WINDOW_S:
             return
-        # After a pause, such as for an image's layers, the window says nothing about the link.
-        if elapsed < _TRIAL_WINDOWS * _WINDOW_S:
+        # A pause, as for an image's layers, says nothing of the link. Nor do the full buffers after it.
+        is_paused = elapsed >= _TRIAL_WINDOWS * _WINDOW_S
+        if not (is_paused or self._was_paused):
             self._rates.append(self._window_bytes / elapsed)
-            self._stream_rate = _mean(self._rates) / self.count
             self._decide(now)
-        self._window_began, self._window_bytes = now, 0
+        self._window_began, self._window_bytes, self._was_paused = now, 0, is_paused
 
     def refused(self, now: float) -> None:
         """A request failed, perhaps because a server or a proxy limits connections."""
