@@ -46,11 +46,11 @@ def usual(counts):
 @pytest.mark.parametrize(
     ("rate", "each", "count"),
     [
-        pytest.param(25 * MB, 1000 * MB, 8, id="the link is the limit"),
+        pytest.param(25 * MB, 1000 * MB, 2, id="the link is the limit"),
         pytest.param(50 * MB, 5 * MB, 16, id="eight nearly fill it"),
         pytest.param(50 * MB, 2.5 * MB, 32, id="each connection is capped"),
         pytest.param(5000 * MB, 10 * MB, 64, id="never more than 64"),
-        pytest.param(0.5 * MB, 1000 * MB, 8, id="a very slow link"),
+        pytest.param(0.5 * MB, 1000 * MB, 2, id="a very slow link"),
     ],
 )
 def test_the_streams_settle_on_the_fewest_that_fill_the_link(rate, each, count):
@@ -68,7 +68,7 @@ def test_a_link_that_widens_later_is_filled():
 def test_a_link_that_collapses_loses_its_streams():
     link = Link()
     link.run(10, 500 * MB, 5 * MB)
-    assert link.run(20, 0.5 * MB, 5 * MB)[-1] == 8
+    assert link.run(20, 0.5 * MB, 5 * MB)[-1] == 2
 
 
 def test_refusals_that_come_together_halve_the_streams_once_and_for_minutes():
@@ -100,10 +100,10 @@ def test_a_span_grows_with_the_rate_and_the_latency(each, latency, least, most):
 
 def test_the_buffers_that_filled_during_a_pause_are_not_taken_for_a_fast_link():
     link = Link()
-    link.run(5, 1 * MB, 1 * MB)
+    link.run(5, 0.4 * MB, 1 * MB)
     link.now += 30
     link.run(0.2, 500 * MB, 500 * MB)
-    assert set(link.run(10, 1 * MB, 1 * MB)) == {8}
+    assert set(link.run(10, 0.4 * MB, 1 * MB)) == {2}
 
 
 @pytest.mark.parametrize(("cores", "count"), [(None, 8), (2, 8), (20, 20), (288, 64)])

@@ -15,9 +15,10 @@ from collections.abc import Sequence
 from preheat.agent.blobs.arrival import ABSENT, TURN, Arrival
 from preheat.agent.blobs.blob import release_pages
 from preheat.agent.blobs.piece import Stopped, Supply
-from preheat.agent.blobs.streams import STREAMS as STREAMS
 from preheat.agent.blobs.workers import new_buffer, one_for_each_core, run_as_batch
 
+STREAMS = 8
+"""The fewest threads that may hash or sync, beside those that read."""
 _STREAMS_A_LAYER = 2
 
 
@@ -37,7 +38,7 @@ class Fetcher:
         self._queue: list[tuple[int, int, int, int]] = []
         """For each blob, its group, its next turn, its place and its next byte."""
         self._unfinished: set[Arrival] = set()
-        self._finishers = one_for_each_core(least=8)
+        self._finishers = one_for_each_core(least=STREAMS)
         self._streaming: collections.Counter[Arrival] = collections.Counter()
         self._streams = self._workers = self._spare = 0
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from preheat.agent.blobs.arrival import PIECE
 from preheat.agent.blobs.workers import MOST_STREAMS
 
-STREAMS = 8
-"""At first, and at least."""
+LEAST_STREAMS = 2
+"""On a full link, one of many streams may starve for seconds, and the chain waits at its gap."""
 
 _WINDOW_S = 0.25
 _TRIAL_WINDOWS = 8
@@ -27,12 +27,13 @@ class Streams:
     """Doubles their number on trial, and keeps it if the rate rises. The caller gives the time, in turn."""
 
     def __init__(self) -> None:
-        self.count = STREAMS
+        self.count = LEAST_STREAMS
         self.span = _LEAST_SPAN
         self._rates: collections.deque[float] = collections.deque(maxlen=_TRIAL_WINDOWS)
         """Of the latest windows at this count."""
         self._to_beat: float | None = None
         self._was_paused = False
+        self._stream_rate = 0.0
         self._latency = 0.0
         self._window_began: float | None = None
         self._window_bytes = 0
@@ -40,7 +41,7 @@ class Streams:
         self._refused_at = -math.inf
 
     def answered(self, seconds: float) -> None:
-        self._latency += (seconds - self._latency) / STREAMS
+        self._latency += (seconds - self._latency) / _SPAN_IN_LATENCIES
 
     def finished(self, length: int, seconds: float) -> None:
         """A span should last long enough to hide the wait for its answer, and no longer.
@@ -49,6 +50,9 @@ class Streams:
         """
         wanted_s = min(max(_SPAN_S, _SPAN_IN_LATENCIES * self._latency), _LONGEST_SPAN_S)
         fitting = int(length * min(wanted_s / max(seconds, 1e-6), _SPAN_GROWTH))
+        if self._stream_rate:
+            # TCP shares a full link unevenly, and the stream that takes the next span may be the slowest.
+            fitting = min(fitting, int(self._stream_rate * wanted_s))
         # One that a file's end cut short was quick for that reason.
         if fitting > self.span or seconds > wanted_s:
             self.span = min(max(fitting // _PAGE * _PAGE, _LEAST_SPAN), PIECE)
@@ -65,12 +69,13 @@ class Streams:
         is_paused = elapsed >= _TRIAL_WINDOWS * _WINDOW_S
         if not (is_paused or self._was_paused):
             self._rates.append(self._window_bytes / elapsed)
+            self._stream_rate = _mean(self._rates) / self.count
             self._decide(now)
         self._window_began, self._window_bytes, self._was_paused = now, 0, is_paused
 
     def refused(self, now: float) -> None:
         """A request failed, perhaps because a server or a proxy limits connections."""
-        if self.count > STREAMS and now - self._refused_at > _TRIAL_WINDOWS * _WINDOW_S:
+        if self.count > LEAST_STREAMS and now - self._refused_at > _TRIAL_WINDOWS * _WINDOW_S:
             self._refused_at, self._resting_until = now, now + _REST_AFTER_REFUSAL_S
             self._change_to(self.count // 2)
 
@@ -86,7 +91,7 @@ class Streams:
                 self._change_to(self.count // 2)
                 return
             self._to_beat, self._rest = None, _FIRST_REST_S
-        if settled and self.count > STREAMS and rate / self.count < _SLOWEST_STREAM / 2:
+        if settled and self.count > LEAST_STREAMS and rate / self.count < _SLOWEST_STREAM / 2:
             self._change_to(self.count // 2)
         elif (
             self.count < MOST_STREAMS and now >= self._resting_until and rate / self.count >= _SLOWEST_STREAM
