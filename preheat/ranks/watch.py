@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import queue
 import re
 import threading
 import time
@@ -60,6 +61,8 @@ class RankWatch:
         self._nodes = fleet.nodes(plan.nodes)
         self._phases = [(re.compile(pattern), label) for pattern, label in engine_named(plan.engine).phases]
         self._report: Report = unreported
+        self._untold: queue.SimpleQueue[Progress] = queue.SimpleQueue()
+        """A warning may be read while no gate is running to report it."""
         self._phase = "starting"
         self._reached: dict[tuple[str, str], int] = {}
         self._progressed = time.monotonic()
@@ -102,12 +105,18 @@ class RankWatch:
         deadline, future = time.monotonic() + limit, in_background(work)
         try:
             while not wait([future], timeout=0.1).done:
+                self._tell_warnings()
                 self._judge(limit)
                 if time.monotonic() > deadline:
                     raise self._stuck(too_long, None)
             return future.result()
         finally:
+            self._tell_warnings()
             self._report = unreported
+
+    def _tell_warnings(self) -> None:
+        while not self._untold.empty():
+            self._report(self._untold.get())
 
     def _judge(self, limit: float) -> None:
         for watcher in self._watchers:
@@ -196,7 +205,7 @@ class RankWatch:
                 self._doomed = time.monotonic(), GateFailed("the engine gave up", node=unit.node)
         rdma = len(self._nodes) > 1 and any("NCCL_IB_HCA" in rank.env for rank in self.plan.ranks)
         for warning in self._reader.boot_warnings(lines, rdma) if self._reader else ():
-            self._report(Progress(f"{unit.node}: {warning}", warning=True))
+            self._untold.put(Progress(f"{unit.node}: {warning}", warning=True))
 
     def _note_news(self, unit: Unit, line: str) -> None:
         self.progressed()
