@@ -15,7 +15,8 @@ from preheat.agent.blobs.blob import Blob
 from preheat.agent.blobs.extents import Extents
 from preheat.agent.blobs.fetcher import Fetcher
 from preheat.agent.blobs.piece import Supply
-from preheat.agent.blobs.sources import Peer
+from preheat.agent.blobs.sources import Peer, Source
+from preheat.agent.blobs.spans import Spans
 from preheat.agent.blobs.streams import Streams
 from preheat.agent.blobs.trouble import NotYet
 from preheat.agent.blobs.workers import one_for_each_core
@@ -56,7 +57,7 @@ def usual(counts):
 def test_the_streams_settle_on_the_fewest_that_fill_the_link(rate, each, count):
     link = Link()
     assert link.run(3, rate, each)[-1] >= count
-    assert usual(link.run(120, rate, each)) == count
+    assert usual(link.run(300, rate, each)) == count
 
 
 def test_a_link_that_widens_later_is_filled():
@@ -68,7 +69,7 @@ def test_a_link_that_widens_later_is_filled():
 def test_a_link_that_collapses_loses_its_streams():
     link = Link()
     link.run(10, 500 * MB, 5 * MB)
-    assert link.run(20, 0.5 * MB, 5 * MB)[-1] == 2
+    assert usual(link.run(600, 0.5 * MB, 5 * MB)) == 2
 
 
 def test_refusals_that_come_together_halve_the_streams_once_and_for_minutes():
@@ -90,20 +91,42 @@ def test_refusals_that_come_together_halve_the_streams_once_and_for_minutes():
     ],
 )
 def test_a_span_grows_with_the_rate_and_the_latency(each, latency, least, most):
-    streams = Streams()
+    spans = Spans()
     for _ in range(100):
-        streams.answered(latency)
-        streams.finished(streams.span, latency + streams.span / each)
-    streams.finished(1000, latency)
-    assert least <= streams.span <= most
+        spans.answered(latency)
+        length = spans.take()
+        spans.finished(length, length, latency + length / each)
+    spans.finished(spans.take(), 1000, latency)
+    assert least <= spans.take() <= most
+
+
+def test_a_span_fits_its_own_connection_and_a_new_one_begins_small():
+    spans = Spans()
+    spans.finished(8 << 20, 8 << 20, 0.5)
+    spans.finished(8 << 20, 8 << 20, 4)
+    assert [spans.take() for _ in range(3)] == [1 << 20, 8 << 20, 256 << 10]
+
+
+@pytest.mark.parametrize(("rate", "each", "count"), [(0.8 * MB, 0.05 * MB, 16), (50 * MB, 0.1 * MB, 64)])
+def test_connections_that_are_capped_very_low_are_multiplied_too(rate, each, count):
+    link = Link()
+    assert link.run(90, rate, each)[-1] >= count
+    assert usual(link.run(600, rate, each)) == count
+
+
+def test_a_server_that_is_slow_to_answer_gets_more_streams():
+    streams = Streams()
+    for now in range(0, 60, 3):
+        streams.received(streams.count << 20, now)
+    assert streams.count == 64
 
 
 def test_the_buffers_that_filled_during_a_pause_are_not_taken_for_a_fast_link():
     link = Link()
-    link.run(5, 0.4 * MB, 1 * MB)
+    link.run(1, 25 * MB, 1000 * MB)
     link.now += 30
-    link.run(0.2, 500 * MB, 500 * MB)
-    assert set(link.run(10, 0.4 * MB, 1 * MB)) == {2}
+    link.run(0.2, 500 * MB, 1000 * MB)
+    assert max(link.run(10, 25 * MB, 1000 * MB)) == 4
 
 
 @pytest.mark.parametrize(("cores", "count"), [(None, 8), (2, 8), (20, 20), (288, 64)])
@@ -171,3 +194,45 @@ def test_a_layer_that_is_asked_for_early_leaves_streams_for_the_one_below(tmp_pa
         fetcher.stop()
         peer.over.set()
     assert (peer.asked, fetcher.error) == (set(names), None)
+
+
+class Silent(Source):
+    uplink = True
+
+    def __init__(self):
+        super().__init__("the Hub")
+        self.asked, self.over = [], threading.Event()
+
+    def open(self, blob, start, end, verified):
+        self.asked.append(blob.name)
+        self.over.wait()
+        raise NotYet("")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "abreast", "streams", "asked"),
+    [
+        pytest.param([PIECE] * 3, 64, 2, "ab", id="a stream for each of two files"),
+        pytest.param([PIECE] * 3, 64, 4, "aabb", id="and no third, which a peer may not follow"),
+        pytest.param([PIECE], 64, 2, "aa", id="one file"),
+        pytest.param([PIECE] * 3, 1, 2, "aa", id="the lowest layer first"),
+        pytest.param([100] * 10, 64, 2, "abcdefgh", id="small files"),
+    ],
+)
+def test_what_the_uplink_is_asked_for_at_once(tmp_path, sizes, abreast, streams, asked):
+    named, hub = zip("abcdefghij", sizes, strict=False), Silent()
+    files = [
+        Arrival(Blob(name * 64, size, name, str(tmp_path / name), str(tmp_path))) for name, size in named
+    ]
+    supply = Supply([hub], print)
+    supply.streams.count = streams
+    fetcher = Fetcher(files, supply, abreast, False)
+    for file in files:
+        fetcher.want(file)
+    fetcher.start()
+    try:
+        until(lambda: len(hub.asked) >= len(asked))
+    finally:
+        fetcher.stop()
+        hub.over.set()
+    assert "".join(sorted(hub.asked)) == asked

@@ -1,7 +1,7 @@
 """Several streams that work through the wanted blobs.
 
 Every node gives the blobs their turns in the same order, so each asks for just what the one before it is
-receiving. Over the uplink, several streams share a turn.
+receiving. Over the uplink, the streams share the first two turns.
 """
 
 from __future__ import annotations
@@ -10,7 +10,9 @@ import collections
 import heapq
 import os
 import threading
+import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from preheat.agent.blobs.arrival import ABSENT, TURN, Arrival
 from preheat.agent.blobs.blob import release_pages
@@ -18,8 +20,18 @@ from preheat.agent.blobs.piece import Stopped, Supply
 from preheat.agent.blobs.workers import new_buffer, one_for_each_core, run_as_batch
 
 STREAMS = 8
-"""The fewest threads that may hash or sync, beside those that read."""
+"""How many small files come over the uplink at once. Their time is all waiting for an answer."""
+_SMALL = 1 << 20
 _STREAMS_A_LAYER = 2
+_LEAST_FINISHERS = 8
+
+
+class _Request(NamedTuple):
+    arrival: Arrival
+    start: int
+    end: int
+    allowed: int | None
+    """Over the uplink, how much its stream may ask for."""
 
 
 class Fetcher:
@@ -32,13 +44,14 @@ class Fetcher:
         self._arrivals = arrivals
         self._places = {arrival: place for place, arrival in enumerate(arrivals)}
         self._supply = supply
-        self._abreast = abreast
+        self._abreast, self._is_in_order = abreast, abreast == 1
         self._uncache = uncache
         self._changed = threading.Condition()
         self._queue: list[tuple[int, int, int, int]] = []
         """For each blob, its group, its next turn, its place and its next byte."""
         self._unfinished: set[Arrival] = set()
-        self._finishers = one_for_each_core(least=STREAMS)
+        self._finishers = one_for_each_core(least=_LEAST_FINISHERS)
+        """How many threads may hash or sync, beside those that read."""
         self._streaming: collections.Counter[Arrival] = collections.Counter()
         self._streams = self._workers = self._spare = 0
 
@@ -85,22 +98,33 @@ class Fetcher:
             return False
         arrival = self._arrivals[self._queue[0][2]]
         if (source := self._supply.nearby(arrival)) is None:
-            return self._streams < self._supply.streams.count
-        if self._abreast == 1:
+            least = STREAMS if arrival.blob.size <= _SMALL else 0
+            return self._streams < max(self._supply.streams.count, least)
+        if self._is_in_order:
             # Docker asks for layers in any order, and one that has to wait must not hold every stream.
             return self._streaming[arrival] < _STREAMS_A_LAYER
         return self._streams < source.streams
 
-    def _take(self) -> tuple[Arrival, tuple[int, int]]:
+    def _pop(self) -> tuple[int, int, int, int]:
+        """A peer follows at least two turns. With one stream each, they have no gap to hold it up."""
+        first = heapq.heappop(self._queue)
+        if self._queue and not self._is_in_order:
+            arrival, other = self._arrivals[first[2]], self._arrivals[self._queue[0][2]]
+            if self._streaming[other] < self._streaming[arrival] and not self._supply.nearby(arrival):
+                return heapq.heapreplace(self._queue, first)
+        return first
+
+    def _take(self) -> _Request:
         with self._changed:
             self._changed.wait_for(lambda: self._has_room() or self._supply.stopped.is_set())
             if self._supply.stopped.is_set():
                 raise Stopped
-            _, turn, place, start = heapq.heappop(self._queue)
+            _, turn, place, start = self._pop()
             arrival = self._arrivals[place]
-            is_shared = not (arrival.blob.is_in_git or self._supply.nearby(arrival))
-            length = self._supply.streams.span if is_shared else TURN
-            end = min((turn + 1) * TURN, start + arrival.readable(start) + length, arrival.blob.size)
+            is_whole = arrival.blob.is_in_git or arrival.blob.size <= _SMALL or self._supply.nearby(arrival)
+            allowed = None if is_whole else self._supply.spans.take()
+            length = arrival.readable(start) + (allowed or TURN)
+            end = min((turn + 1) * TURN, start + length, arrival.blob.size)
             self._streaming[arrival] += 1
             self._streams += 1
             self._spare -= 1
@@ -111,14 +135,14 @@ class Fetcher:
             # A spare one keeps the wire busy while others hash, or wait for the disk.
             if not self._spare and self._workers < self._streams + self._finishers:
                 self._hire()
-            return arrival, (start, end)
+            return _Request(arrival, start, end, allowed)
 
     def _work(self) -> None:
         run_as_batch()
         buffer = new_buffer()
         try:
             while True:
-                self._fetch(*self._take(), buffer)
+                self._fetch(self._take(), buffer)
                 with self._changed:
                     self._spare += 1
         except Stopped:
@@ -127,15 +151,19 @@ class Fetcher:
             self.error = self.error or error
             self.idle.set()
 
-    def _fetch(self, arrival: Arrival, span: tuple[int, int], buffer: memoryview) -> None:
+    def _fetch(self, request: _Request, buffer: memoryview) -> None:
+        arrival, start, end, allowed = request
         handle = arrival.open_to_write()
         try:
-            self._supply.fill(arrival, span, handle, buffer)
+            began, lacking = time.monotonic(), end - arrival.gap(start, end)[0]
+            self._supply.fill(arrival, (start, end), handle, buffer)
+            if allowed:
+                self._supply.spans.finished(allowed, lacking, time.monotonic() - began)
             with self._changed:
                 self._streaming[arrival] -= 1
                 self._streams -= 1
                 self._wake_one()
-            if arrival.finish(handle, span[1] - span[0], buffer) and not self._supply.stopped.is_set():
+            if arrival.finish(handle, end - start, buffer) and not self._supply.stopped.is_set():
                 self._publish(arrival, handle)
         except OSError as error:
             error.filename = error.filename or arrival.blob.partial

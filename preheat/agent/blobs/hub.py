@@ -26,14 +26,17 @@ class Hub(Origin):
     """A file is resolved once for all its streams, and again when its link expires."""
 
     def __init__(self, web: Web, endpoint: str, token: str | None) -> None:
-        super().__init__("the Hub", web, lambda path, headers: self._ask(endpoint + path, headers))
-        self._endpoint, self._token = endpoint, token
-        self._resolved: dict[str, _Link] = collections.defaultdict(_Link)
+        super().__init__("the Hub")
+        self._web, self._endpoint, self._token = web, endpoint, token
+        self._links: dict[str, _Link] = collections.defaultdict(_Link)
         self._finding = threading.Lock()
+
+    def close(self) -> None:
+        self._web.close()
 
     def _request(self, blob: Blob, headers: dict[str, str]) -> Reply:
         with self._finding:
-            link = self._resolved[blob.digest]
+            link = self._links[blob.digest]
         began, expired = time.monotonic(), None
         while True:
             with link.resolving:

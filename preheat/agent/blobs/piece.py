@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from preheat.agent.blobs.arrival import Arrival
 from preheat.agent.blobs.blob import Blob
 from preheat.agent.blobs.sources import Body, Origin, Peer, Source
+from preheat.agent.blobs.spans import Spans
 from preheat.agent.blobs.streams import Streams
 from preheat.agent.blobs.trouble import Lacking, NotYet, Throttled, Trouble
 from preheat.agent.calls import Failure
@@ -31,7 +32,7 @@ class Supply:
         self.latest: Source | None = None
         self.before_uplink: Callable[[], None] = lambda: None
         self.streams = Streams()
-        self._counting = threading.Lock()
+        self.spans = Spans()
         self._sources = sources
         self._warn = warn
         self._lacking: dict[str, dict[Source, Trouble]] = {}
@@ -107,8 +108,7 @@ class Supply:
 
     def _note_refusal(self, source: Source) -> None:
         if source.uplink:
-            with self._counting:
-                self.streams.refused(time.monotonic())
+            self.streams.refused(time.monotonic())
 
     def _give_up(self, source: Source, trouble: Trouble, blob: Blob) -> None:
         if not isinstance(source, Origin):
@@ -154,7 +154,7 @@ class Supply:
         with contextlib.ExitStack() as stack:
             body = stack.enter_context(source.open(blob, *gap, verified=arrival.mismatches > 0))
             if source.uplink:
-                self.streams.answered(time.monotonic() - began)
+                self.spans.answered(time.monotonic() - began)
             if body.whole:
                 if not arrival.unranged.acquire(blocking=False):
                     stack.close()
@@ -163,8 +163,6 @@ class Supply:
                 stack.callback(arrival.unranged.release)
             self._suppliers.setdefault(blob.digest, set()).add(source)
             self._copy(source, body, arrival, (0, blob.size) if body.whole else gap, handle, buffer)
-        if source.uplink:
-            self.streams.finished(gap[1] - gap[0], time.monotonic() - began)
 
     def _copy(
         self,
@@ -187,8 +185,7 @@ class Supply:
             if not body.whole or arrival.readable(offset) < count:
                 source.worked()
             if source.uplink:
-                with self._counting:
-                    self.streams.received(count, time.monotonic())
+                self.streams.received(count, time.monotonic())
             arrival.write(handle, offset, buffer[:count])
             offset += count
             self.latest, self._throttled_since = source, None

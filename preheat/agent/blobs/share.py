@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
-import fcntl
 import os
 import threading
 import time
@@ -20,6 +18,7 @@ from preheat.agent.blobs.piece import Supply
 from preheat.agent.blobs.sources import Source
 from preheat.agent.blobs.workers import MOST_STREAMS
 from preheat.agent.calls import Call, Failure
+from preheat.agent.store.turns import try_lock
 
 TICK = 0.5
 _STALE_AFTER = 7 * 24 * 3600
@@ -163,15 +162,6 @@ class Share:
             unwanted = kind.startswith("partial") and digest not in self.arrivals
             if unwanted and time.time() - entry.stat().st_mtime > _STALE_AFTER:
                 os.unlink(entry.path)
-
-
-def try_lock(handle: int) -> bool:
-    """True also on a filesystem that has no locks."""
-    try:
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return error.errno not in (errno.EAGAIN, errno.EACCES)
-    return True
 
 
 def _let_layers_pass(supply: Supply) -> None:

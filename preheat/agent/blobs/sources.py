@@ -144,19 +144,6 @@ class Origin(Source):
     rest = math.inf
     uplink = True
 
-    def __init__(
-        self,
-        name: str,
-        web: Web,
-        get: Callable[[str, dict[str, str]], Reply],
-        close: Callable[[], None] | None = None,
-    ) -> None:
-        super().__init__(name)
-        self._web = web
-        self._get = get
-        self._close = close or web.close
-        self._links: dict[str, str] = {}
-
     @contextlib.contextmanager
     def open(self, blob: Blob, start: int, end: int, verified: bool) -> Iterator[Body]:
         headers = {} if (start, end) == (0, blob.size) else {"Range": f"bytes={start}-{end - 1}"}
@@ -166,19 +153,8 @@ class Origin(Source):
                 raise Lacking(f"{reply.host} sent another range than the one asked for")
             yield Body(reply.readinto, whole=reply.status != 206)
 
-    def close(self) -> None:
-        self._close()
-
     def _request(self, blob: Blob, headers: dict[str, str]) -> Reply:
-        if link := self._links.get(blob.digest):
-            try:
-                return self._web.request(link, headers).accepted()
-            except (Lacking, Unreachable):
-                self._links.pop(blob.digest, None)
-        reply = signed_reply(self._get(blob.url, headers))
-        if "?" in reply.url and headers:
-            self._links[blob.digest] = reply.url
-        return reply
+        raise NotImplementedError
 
 
 def signed_reply(reply: Reply) -> Reply:

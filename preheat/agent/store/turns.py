@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import fcntl
 import os
 
-from preheat.agent.blobs.share import TICK, try_lock
 from preheat.agent.calls import Call, Failure, operation
 
+_RETRY_S = 0.5
 _held: dict[str, dict[str, int]] = {}
+
+
+def try_lock(handle: int) -> bool:
+    """True also on a filesystem that has no locks."""
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in (errno.EAGAIN, errno.EACCES)
+    return True
 
 
 @operation
@@ -20,7 +31,7 @@ def take(call: Call, token: str, paths: list[str], folder_mode: int = 0o777) -> 
         handle = os.open(path, os.O_RDWR | os.O_CREAT, 0o644)
         while not try_lock(handle):
             call.emit(None)
-            if call.cancelled.wait(TICK) or token not in _held:
+            if call.cancelled.wait(_RETRY_S) or token not in _held:
                 os.close(handle)
                 raise Failure("the wait was stopped", kind="stopped")
         held[path] = handle

@@ -8,10 +8,10 @@ import os
 from typing import Any, TypedDict
 
 from preheat.agent.blobs.blob import Blob, read_json
-from preheat.agent.blobs.share import try_lock
 from preheat.agent.calls import Call, operation
 from preheat.agent.store import files
 from preheat.agent.store.hub_cache import CLAIM, NOTES, folder_name, point_ref, repo_folders
+from preheat.agent.store.turns import try_lock
 
 
 class Unused(TypedDict):
