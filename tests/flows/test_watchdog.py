@@ -5,6 +5,7 @@ import dataclasses
 import socket
 import uuid
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,11 +14,12 @@ from preheat.agent import processes
 from preheat.deployments.definitions import definitions
 from preheat.deployments.registration import register
 from preheat.deployments.services import listed_services
-from preheat.deployments.watchdog import cluster, duty
+from preheat.deployments.watchdog import checks, cluster, duty
 from preheat.server.overviews import find_overview
 from preheat.server.runs import due_runs, is_paused
 from preheat.spec.serve_file import ServeFile
 from preheat.state.survey import known_to_be_silent, survey
+from preheat.upkeep.digest_watch import Sight, WatchMemory
 from tests import standin
 from tests.flows.site import local_cluster
 from tests.lab.harness import wait_until
@@ -171,6 +173,49 @@ def test_a_dead_gateway_is_revived(new_site, watch, name):
     processes.stop(None, str(proxy.parent), 0)
     assert watched.execute().name == "Healthy"
     assert watched.rests() and preheat.status(site.cluster).gateway.state == "running"
+
+
+def test_a_replica_that_a_killed_change_left_behind_is_brought_into_step(new_site, watch, name):
+    site, keys = new_site(nodes=3, name=name), {"replicas": 2}
+    site.deploy("old", keys=keys).expect(0)
+    with site.cues.holding("new", "boot"):
+        change = site.deploy("new", keys=keys)
+        site.wait_at(change, "new", "boot")
+        site.cues.let_through("new", "boot")
+        site.wait_at(change, "new", "boot")
+        site.kill(change)
+    watched = watch(site, site.recipe("new", keys=keys))
+    with site.fleet() as fleet:
+        concerns = checks.check_health(fleet, survey(fleet), watched.listed, with_gateway=False)
+    assert "svc#2 should follow the first replica" in concerns
+    assert watched.execute().name == "Healed"
+    assert watched.rests() and site.cues.versions() == ["new", "new"]
+
+
+@pytest.mark.parametrize(
+    ("seen", "opens_in_h", "memory", "concerns"),
+    [
+        (Sight.UNCHANGED, 2, {}, []),
+        (Sight.LOCKED, 2, {}, None),
+        (Sight.NEW, -1, {}, ["new should be deployed"]),
+        (Sight.NEW, 2, {}, ["new should be fetched"]),
+        (Sight.NEW, 2, {"prefetched": "new"}, ["new should be fetched"]),
+        (Sight.NEW, 2, {"prefetched": "old", "announced": "old"}, ["new should be fetched"]),
+        (Sight.NEW, 2, {"prefetched": "new", "announced": "new"}, []),
+        (Sight.NEW, -1, {"prefetched": "new", "announced": "new"}, ["new should be deployed"]),
+    ],
+)
+def test_a_digest_that_waits_for_its_window_needs_no_run(
+    site, monkeypatch, seen, opens_in_h, memory, concerns
+):
+    opens = datetime.now(UTC) + timedelta(hours=opens_in_h)
+    entry = SimpleNamespace(window=f"{opens:%H:%M}-{opens + timedelta(hours=2):%H:%M}")
+    with site.fleet() as fleet:
+        WatchMemory(**memory).write(fleet.nodes(), "svc")
+        found = SimpleNamespace(sight=seen, digest="new", nodes=fleet.nodes())
+        monkeypatch.setattr(checks, "sight", lambda *_: found)
+        given = checks.check_digest(fleet, None, SimpleNamespace(service="svc", entry=entry), "UTC")
+    assert given == (None if concerns is None else dict.fromkeys(concerns))
 
 
 def test_an_edge_of_its_hours_that_was_missed_is_made_up_for(site, watch):
