@@ -49,17 +49,28 @@ def copy(rig):
     rates = {name: _rates(size, found) for name, found in runs.items()}
     least = min(rates[name]["cpu_s_per_gb"] for name in ("tools", "loop"))
     ratio = round(rates["preheat"]["cpu_s_per_gb"] / least, 3)
-    return {"bytes": size, "times_the_floor": ratio, "lock_s_per_gb": _lock_held(rig, pins, size)} | rates
+    return rates | {
+        "bytes": size,
+        "times_the_floor": ratio,
+        "lock_s_per_gb": _median_lock_held(rig, pins, size, preempted=False),
+        "lock_s_per_gb_preempted": _median_lock_held(rig, pins, size, preempted=True),
+    }
 
 
 def _agent(node):
     return next((pid for pid, line in node.processes().items() if line.startswith("python3 -I")), None)
 
 
-def _lock_held(rig, pins, size):
+def _median_lock_held(rig, pins, size, preempted):
+    runs = [_lock_held(rig, pins, size, preempted) for _ in range(_REPEATS)]
+    return {role: statistics.median(each[role] for each in runs) for role in runs[0]}
+
+
+def _lock_held(rig, pins, size, preempted):
     """By each agent of a chain of three, of which the middle one both receives and sends."""
     lab, nodes = rig.lab, rig.lab.grow(3)
-    nodes[1].run("rm", "-rf", ".cache")
+    for node in nodes[1:]:
+        node.run("rm", "-rf", ".cache")
     recipe = lab.recipe(model=MODEL, nodes=3, docker_image=None)
     site = Site(lab.cluster(3, runtime="process", hf_endpoint=lab.hub.url), recipe)
     profiles = dict(zip(("sends", "forwards", "receives"), nodes, strict=True))
@@ -67,6 +78,8 @@ def _lock_held(rig, pins, size):
         # An agent imports this code once, whatever the number of bytes.
         together(chosen, lambda node: node.remote(transfer.close)("none"))
         for role, node in profiles.items():
+            if not preempted:
+                interpreter_lock.keep_on_its_core(_agent(node))
             sampling.enter_context(interpreter_lock.sampled(_agent(node), lab.folder / role))
         with site.weights(chosen) as delivery:
             together(chosen, delivery.deliver)

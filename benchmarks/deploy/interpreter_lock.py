@@ -9,21 +9,18 @@ from pathlib import Path
 _HERTZ = 500
 
 
+def keep_on_its_core(pid):
+    """As on a node with cores to spare, no thread then waits for one with the lock in its hand."""
+    subprocess.run(["chrt", "--all-tasks", "--fifo", "--pid", "1", str(pid)], check=True)
+
+
 @contextlib.contextmanager
 def sampled(pid, profile):
     """Leaves the stacks that held the lock in the file `profile`."""
     options = ("--gil", "--nonblocking", "--rate", _HERTZ, "--format", "raw", "--output", profile)
     # At ordinary priority it would get a core mostly when a thread wakes another, and so holds the lock.
-    command = [
-        "chrt",
-        "--fifo",
-        1,
-        Path(sys.executable).with_name("py-spy"),
-        "record",
-        "--pid",
-        pid,
-        *options,
-    ]
+    spy_path = Path(sys.executable).with_name("py-spy")
+    command = ["chrt", "--fifo", 2, spy_path, "record", "--pid", pid, *options]
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as spy:
         if "Sampling" not in spy.stdout.readline():
             raise RuntimeError(f"py-spy could not sample the process {pid}")
