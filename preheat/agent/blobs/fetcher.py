@@ -24,6 +24,8 @@ STREAMS = 8
 _SMALL = 1 << 20
 _STREAMS_A_LAYER = 2
 _LEAST_FINISHERS = 8
+_SHORT_STEP = 1 << 20
+"""For the uplink, whose streams may be many, and for hashing what they brought out of order."""
 
 
 class _Request(NamedTuple):
@@ -32,6 +34,7 @@ class _Request(NamedTuple):
     end: int
     allowed: int | None
     """Over the uplink, how much its stream may ask for."""
+    buffer: memoryview
 
 
 class Fetcher:
@@ -53,6 +56,8 @@ class Fetcher:
         self._finishers = one_for_each_core(least=_LEAST_FINISHERS)
         """How many threads may hash or sync, beside those that read."""
         self._streaming: collections.Counter[Arrival] = collections.Counter()
+        self._buffers: list[memoryview] = []
+        """Lent to streams, so that a thread that waits for the disk holds none."""
         self._streams = self._workers = self._spare = 0
 
     def want(self, arrival: Arrival) -> None:
@@ -135,14 +140,15 @@ class Fetcher:
             # A spare one keeps the wire busy while others hash, or wait for the disk.
             if not self._spare and self._workers < self._streams + self._finishers:
                 self._hire()
-            return _Request(arrival, start, end, allowed)
+            buffer = self._buffers.pop() if self._buffers else new_buffer()
+            return _Request(arrival, start, end, allowed, buffer)
 
     def _work(self) -> None:
         run_as_batch()
-        buffer = new_buffer()
+        scratch = new_buffer()[:_SHORT_STEP]
         try:
             while True:
-                self._fetch(self._take(), buffer)
+                self._fetch(self._take(), scratch)
                 with self._changed:
                     self._spare += 1
         except Stopped:
@@ -151,19 +157,20 @@ class Fetcher:
             self.error = self.error or error
             self.idle.set()
 
-    def _fetch(self, request: _Request, buffer: memoryview) -> None:
-        arrival, start, end, allowed = request
+    def _fetch(self, request: _Request, scratch: memoryview) -> None:
+        arrival, start, end, allowed, buffer = request
         handle = arrival.open_to_write()
         try:
             began, lacking = time.monotonic(), end - arrival.gap(start, end)[0]
-            self._supply.fill(arrival, (start, end), handle, buffer)
+            self._supply.fill(arrival, (start, end), handle, buffer[:_SHORT_STEP] if allowed else buffer)
             if allowed:
                 self._supply.spans.finished(allowed, lacking, time.monotonic() - began)
             with self._changed:
                 self._streaming[arrival] -= 1
                 self._streams -= 1
+                self._buffers.append(buffer)
                 self._wake_one()
-            if arrival.finish(handle, end - start, buffer) and not self._supply.stopped.is_set():
+            if arrival.finish(handle, end - start, scratch) and not self._supply.stopped.is_set():
                 self._publish(arrival, handle)
         except OSError as error:
             error.filename = error.filename or arrival.blob.partial
