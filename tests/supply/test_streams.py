@@ -236,3 +236,20 @@ def test_what_the_uplink_is_asked_for_at_once(tmp_path, sizes, abreast, streams,
         fetcher.stop()
         hub.over.set()
     assert "".join(sorted(hub.asked)) == asked
+
+
+def test_the_streams_of_a_trial_begin_before_any_span_has_ended(tmp_path):
+    file, hub = Arrival(Blob("a" * 64, PIECE, "a", str(tmp_path / "a"), str(tmp_path))), Silent()
+    supply = Supply([hub], print)
+    fetcher = Fetcher([file], supply, 64, False)
+    fetcher.want(file)
+    fetcher.start()
+    try:
+        until(lambda: len(hub.asked) == 2)
+        for now in range(3):
+            supply.streams.received(PIECE, now)
+        until(lambda: len(hub.asked) > 2)
+    finally:
+        fetcher.stop()
+        hub.over.set()
+    assert supply.streams.count == 4

@@ -59,6 +59,7 @@ class Fetcher:
         self._buffers: list[memoryview] = []
         """Lent to streams, so that a thread that waits for the disk holds none."""
         self._streams = self._workers = self._spare = 0
+        supply.streams.on_change = self._wake_one
 
     def want(self, arrival: Arrival) -> None:
         with self._changed:
@@ -90,8 +91,9 @@ class Fetcher:
             self._wake_one()
 
     def _wake_one(self) -> None:
-        if self._has_room():
-            self._changed.notify()
+        with self._changed:
+            if self._has_room():
+                self._changed.notify()
 
     def _hire(self) -> None:
         self._workers += 1

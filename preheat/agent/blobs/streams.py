@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import math
 import threading
+from collections.abc import Callable
 
 from preheat.agent.blobs.workers import MOST_STREAMS
 
@@ -27,6 +28,7 @@ class Streams:
 
     def __init__(self) -> None:
         self.count = LEAST_STREAMS
+        self.on_change: Callable[[], None] = lambda: None
         self._lock = threading.Lock()
         self._windows: collections.deque[tuple[int, float]] = collections.deque(maxlen=_TRIAL_WINDOWS)
         """The bytes and seconds of the latest ones at this count."""
@@ -83,3 +85,4 @@ class Streams:
     def _change_to(self, count: int, to_beat: float | None = None) -> None:
         self.count, self._to_beat = count, to_beat
         self._windows.clear()
+        self.on_change()
