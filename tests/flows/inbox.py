@@ -41,16 +41,25 @@ class Inbox:
             wait_until(lambda: self._mark() and self.notes, "the server to load the automations")
         return automations
 
-    def take(self):
-        """What has come since the last call. Alerts go out in order, so none is behind a later marker."""
+    def take(self, at_least):
+        """What has come since the last call, in the order that it happened.
+
+        The server handles two events at once, so a marker can overtake an alert. Those that are due are
+        therefore counted, and the marker only gives any others the time to come.
+        """
         marker = self._mark()
         wait_until(lambda: any(marker in note["subject"] for note in self.notes), "the marker")
-        ours = [note for note in self.notes if f"on {self.name}" in note["subject"]]
-        new, self._taken = ours[self._taken :], len(ours)
-        return new
+        wait_until(lambda: len(self._untaken()) >= at_least, f"{at_least} alerts")
+        new = self._untaken()
+        self._taken += len(new)
+        return sorted(new, key=lambda note: note["time"])
 
-    def subjects(self):
-        return [note["subject"].replace(f" on {self.name}", "") for note in self.take()]
+    def expect(self, *subjects):
+        found = [note["subject"].replace(f" on {self.name}", "") for note in self.take(len(subjects))]
+        assert found == list(subjects), found
+
+    def _untaken(self):
+        return [note for note in self.notes if f"on {self.name}" in note["subject"]][self._taken :]
 
     def _mark(self):
         marker = uuid.uuid4().hex

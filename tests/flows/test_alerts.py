@@ -102,10 +102,10 @@ def test_a_run_and_its_subflow_that_die_together_send_one_alert_with_a_link(
         tag = {"prefect.resource.id": "prefect.tag.preheat", "prefect.resource.role": "tag"}
         emit_event("prefect.flow-run.Crashed", resource, related=[flow, tag])
 
-    note, *others = wait_until(lambda: crash("supervise") or inbox.take(), "the alert")
+    note, *others = wait_until(lambda: crash("supervise") or inbox.take(0), "the alert")
     crash("start")
 
-    assert (others, inbox.take()) == ([], [])
+    assert (others, inbox.take(0)) == ([], [])
     assert note["subject"] == f"supervise svc on {inbox.name}: crashed"
     assert note["run_url"] == prefect_server.run_url("supervise")
     assert note["body"].splitlines()[::2] == ["Its heartbeat stopped.", note["run_url"]]
@@ -135,7 +135,7 @@ def test_a_dead_node_is_announced_once_whoever_sees_it_and_again_when_it_dies_ag
         first = site.supervise()
         others = [site.supervise("other", nodes=["n2"]), watch(site, "other"), site.supervise()]
     assert [state.name for state in (first, *others)] == ["Unreachable"] * 2 + ["NoAnswer", "Unreachable"]
-    [note] = inbox.take()
+    [note] = inbox.take(1)
     assert (note["subject"], note["event"]) == (f"n2 on {inbox.name}: node unreachable", "unreachable")
     assert note["run_url"] == prefect_server.run_url(first.state_details.flow_run_id)
     assert note["body"] == f"{note['cause']}\nWhat to do: {note['hint']}\n{note['run_url']}"
@@ -143,7 +143,7 @@ def test_a_dead_node_is_announced_once_whoever_sees_it_and_again_when_it_dies_ag
     assert watch(site).name == "Skipped"
     with site.unreachable("n2"):
         site.supervise()
-    assert inbox.subjects() == ["n2: node unreachable"]
+    inbox.expect("n2: node unreachable")
 
 
 def test_a_heal_that_fails_and_backs_off_is_one_alert_for_each_receiver(site, inbox, monkeypatch):
@@ -160,7 +160,7 @@ def test_a_heal_that_fails_and_backs_off_is_one_alert_for_each_receiver(site, in
     monkeypatch.setattr("preheat.upkeep.backoff._FIRST_WAIT_S", 0)
     assert site.supervise().is_failed()
 
-    failed, loop = inbox.take()
+    failed, loop = inbox.take(2)
     assert (failed["event"], failed["path"]) == ("failed", "/hooks/private-token")
     assert "OSError: no more" in failed["cause"]
     assert (loop["event"], loop["path"]) == ("crash_loop", "/pager")
@@ -180,11 +180,11 @@ def test_a_crash_loop_is_one_fault_until_the_service_stays_up(site, inbox, monke
         "BackingOff",
         "Healed",
     )
-    assert inbox.subjects() == ["svc: healed", "svc: crash loop"]
+    inbox.expect("svc: healed", "svc: crash loop")
 
     monkeypatch.setattr("preheat.upkeep.backoff._STEADY_S", 0)
     assert site.supervise().name == "Healthy"
-    assert inbox.subjects() == ["svc: healed"]
+    inbox.expect("svc: healed")
 
 
 def test_a_fall_back_is_one_alert_and_a_wrong_key_has_a_subject_of_its_own(site, inbox, monkeypatch):
@@ -199,7 +199,7 @@ def test_a_fall_back_is_one_alert_and_a_wrong_key_has_a_subject_of_its_own(site,
     monkeypatch.setattr("preheat.tasks.reporting.form_words.is_read_in_the_ui", lambda: True)
     assert [site.supervise().name, site.supervise().name] == ["Unchecked"] * 2
 
-    notes = inbox.take()
+    notes = inbox.take(2)
     assert [note["subject"].rpartition(": ")[2] for note in notes] == ["healed", "wrong API key"]
     assert '"API key" in the credentials block' in notes[1]["hint"]
     assert "PREHEAT_API_KEY" not in notes[1]["body"]
@@ -214,7 +214,7 @@ def test_a_flow_that_fails_because_its_subflow_did_adds_no_alert(site, inbox):
             raise run.failed(PreheatError("1 of 1 services failed"))
 
     assert parent(return_state=True).is_failed()
-    [note] = inbox.take()
+    [note] = inbox.take(1)
     assert note["subject"] == f"svc on {inbox.name}: failed"
     assert note["run_url"] in note["body"]
 
@@ -247,14 +247,14 @@ def test_slowness_a_filling_disk_and_low_memory_are_each_announced_once_and_rest
     state = rounds(3)
 
     assert state.name == "Healthy" and "warning: the time per output token is" in state.message
-    assert inbox.subjects() == ["n1, n2: disk filling", "n2: memory running out", "svc: slow"]
+    inbox.expect("n1, n2: disk filling", "n2: memory running out", "svc: slow")
 
     standin.ask(f"http://127.0.0.1:{site.port}/standin/settings", {"tpot_ms": 0.1})
     limits(0)
     assert "warning" not in rounds(1).message
     limits(1)
     rounds(1)
-    assert inbox.subjects() == ["n1, n2: disk filling", "n2: memory running out"]
+    inbox.expect("n1, n2: disk filling", "n2: memory running out")
     assert all(unit.started_at < began for unit in site.survey().units)
 
 
@@ -269,4 +269,4 @@ def test_a_removed_service_and_a_drained_node_that_is_off_are_left_in_peace(site
 
     assert [state.name for state in ended] == ["Stopped", "Skipped"]
     assert all(state.message.startswith("it was removed by") for state in ended)
-    assert (site.serving(), inbox.take()) == (None, [])
+    assert (site.serving(), inbox.take(0)) == (None, [])

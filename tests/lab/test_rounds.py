@@ -97,7 +97,7 @@ def test_a_registry_that_is_down_fails_the_round_and_not_the_service(service, la
         finally:
             lab.registry.start()
         assert ending(watch, service) == "Unchanged"
-    assert inbox.subjects() == ["svc: registry unreachable"] * 2
+    inbox.expect("svc: registry unreachable", "svc: registry unreachable")
     assert lab.serving()
 
 
