@@ -37,8 +37,16 @@ class Inbox:
         config = ServeFile.model_validate({"name": self.name, "notify": tables})
         automations = list(notifications(self._server, config, f"{self.name}: "))
         keep_automations(self._server, automations, owning=f"{self.name}: ")
-        if tables:
-            wait_until(lambda: self._mark() and self.notes, "the server to load the automations")
+        events = {min(set(notify.on) - {"crashed"}) for notify in config.notify}
+        markers = set()
+
+        def each_receiver_hears():
+            markers.update(map(self._mark, events))
+            paths = {note["path"] for note in self.notes if note["subject"].partition(":")[0] in markers}
+            return len(paths) == len(tables)
+
+        # It does so one at a time, after it has answered.
+        wait_until(each_receiver_hears, "the server to load the automations")
         return automations
 
     def take(self, at_least):
@@ -61,9 +69,9 @@ class Inbox:
     def _untaken(self):
         return [note for note in self.notes if f"on {self.name}" in note["subject"]][self._taken :]
 
-    def _mark(self):
+    def _mark(self, event="failed"):
         marker = uuid.uuid4().hex
-        emit_event("preheat.failed", {"prefect.resource.id": marker, "prefect.resource.name": marker})
+        emit_event(f"preheat.{event}", {"prefect.resource.id": marker, "prefect.resource.name": marker})
         return marker
 
 
