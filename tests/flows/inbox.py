@@ -45,7 +45,7 @@ class Inbox:
             paths = {note["path"] for note in self.notes if note["subject"].partition(":")[0] in markers}
             return len(paths) == len(tables)
 
-        # It does so one at a time, after it has answered.
+        # The server loads each automation by itself, some time after it has stored it.
         wait_until(each_receiver_hears, "the server to load the automations")
         return automations
 
